@@ -1,0 +1,117 @@
+"""Options, declared once for Python, the shell and YAML files. Quick to import."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from hf_iod.errors import OptionError, suggestion
+
+DEFAULT_BASE = "facebook/detr-resnet-50"
+
+
+def split_commas(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value
+
+
+def _path_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+Names = Annotated[list[str], BeforeValidator(split_commas), Field(min_length=1)]
+Location = Annotated[str, BeforeValidator(_path_text)]
+ApKind = Literal["voc", "voc07", "coco"]
+
+
+def option(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.rstrip("_").replace("_", "-")
+
+
+def name_of(key: str) -> str:
+    """An option's Python name, from any of its spellings."""
+    return "from_" if key == "from" else key.replace("-", "_")
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        """Check options. One that is None counts as not given."""
+        values = {name_of(key): value for key, value in given.items() if value is not None}
+        for name in values.keys() - cls.model_fields.keys():
+            hint = suggestion(flag_of(name), map(flag_of, cls.model_fields))
+            raise OptionError(f"There is no option {flag_of(name)}.{hint}")
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            if not problem["loc"]:
+                raise OptionError(problem["msg"].removeprefix("Value error, ")) from None
+            choices = str(problem.get("ctx", {}).get("expected", "")).split("'")[1::2]
+            hint = suggestion(str(problem["input"]), choices)
+            where = f"{flag_of(str(problem['loc'][0]))} {problem['input']!r}"
+            raise OptionError(f"{where}: {problem['msg']}.{hint}") from None
+
+
+class DataOptions(Options):
+    skip_bad: bool = option(False, "go on without the files that have problems")
+    box_format: Literal["xywh", "xyxy", "yolo"] | None = option(
+        None, "how a `datasets` source writes its boxes (default: xywh)"
+    )
+
+
+class RunOptions(Options):
+    """How work is carried out. Apart from rounding, none of these changes what is learned."""
+
+    resume: bool = option(False, "go on from where an interrupted run stopped")
+    checkpoint_every: int = option(50, "training steps between checkpoints", ge=1)
+    gradient_accumulation_steps: int = option(1, "parts that a process cuts its batch into", ge=1)
+    mixed_precision: Literal["auto", "no", "bf16", "fp16"] = option(
+        "auto", "precision of training; auto is bf16 on a GPU that has it"
+    )
+    report_to: Names | None = option(None, "Accelerate's trackers, such as tensorboard or wandb")
+    logging_dir: Location = option("runs/logs", "where trackers write")
+    cache_gb: float = option(20, "size limit of the feature cache on disk", ge=0)
+    cache_dir: Location | None = option(None, "keep the feature cache here, for later runs")
+
+
+class LearnOptions(DataOptions, RunOptions):
+    """What every method takes. A method's subclass adds its own."""
+
+    fixed: ClassVar[tuple[str, ...]] = ()  # shape the model, so task 1 decides them
+
+    classes: Names | None = option(None, "classes to learn (default: all that are new)")
+    method: str = option("append-only", "append-only, dual-path, real-ow or finetune")
+    base: Location = option(DEFAULT_BASE, "the pretrained detector: a Hub id or a folder")
+    train_split: Names = option(["train"], "splits to learn from")
+    from_: Location | None = option(None, "start the folder from this model or Hub id")
+    revision: str | None = option(None, "the revision of --from (default: its latest)")
+    image_size: int | None = option(
+        None, "longest side in pixels (default: 640; 1333 for Deformable DETR)", ge=32, le=4096
+    )
+    seed: int = option(0, "seed of everything random", ge=0, lt=2**32)
+    epochs: float = option(8, "passes over a task's images when training adapters", gt=0)
+    max_steps: int = option(800, "limit on those steps, for each task; 0 is no limit", ge=0)
+    batch_size: int = option(2, "images in a step, over all processes", ge=1)
+    lr: float = option(3e-4, "learning rate of the adapters", gt=0)
+    head_lr: float = option(1e-3, "learning rate of the class heads beside them", gt=0)
+    augment: bool = option(False, "resize at random when training, with no cache of features")
+    push_to_hub: str | None = option(None, "publish each task to this Hub repo")
+    public: bool = option(False, "make a new Hub repo public")
+
+
+class HeadOptions(LearnOptions):
+    """For the methods that train their class heads by gradient descent."""
+
+    head_steps: int = option(
+        300, "cheap steps for the heads alone, on fixed features of a one-stage base", ge=0
+    )
+    head_only_lr: float = option(5e-3, "learning rate of those steps", gt=0)
