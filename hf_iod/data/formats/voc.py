@@ -1,0 +1,113 @@
+"""Pascal VOC: an XML file an image, in a VOCdevkit or in plain folders."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hf_iod.data.formats import cvat
+from hf_iod.data.parsing import blaming, bounds, declared_size, flag, number, read_lines, read_xml
+from hf_iod.data.records import Box, Reading, Record
+from hf_iod.data.tree import Tree, fold, is_image, path_parts, split_named
+from hf_iod.errors import DatasetError
+
+_LIST_NAMES = ("train", "val", "valid", "validation", "test", "trainval", "default")
+
+
+def read(tree: Tree, file: Path | None) -> Reading | None:
+    reading = Reading("")
+    lists = _image_sets(tree) if file is None else {}
+    unmet = {(home, key) for home, splits in lists.items() for key in splits}
+    home_of = cache(lambda folder: next((h for h in lists if folder.is_relative_to(h)), None))
+    for path in [file] if file else tree.with_suffix(".xml"):
+        if path.suffix.lower() != ".xml":
+            continue
+        split = tree.split_of(path)
+        if home := home_of(path.parent):
+            nested = fold("/".join(path.with_suffix("").relative_to(home).parts[1:]))
+            key = nested if nested in lists[home] else fold(path.stem)
+            if key not in lists[home]:
+                reading.notes["label files in no ImageSets list, left out"] += 1
+                continue
+            split = lists[home][key]
+            unmet.discard((home, key))
+        _read_file(path, split, tree, reading)
+    if not reading.records:
+        return None
+    for home, key in sorted(unmet):
+        reading.add(home / "ImageSets", None).complain(f"'{key}' is listed, but has no XML file")
+    if file is None and not lists:
+        labelled = {record.image for record in reading.records}
+        reading.notes["images with no label file, left out"] += len(set(tree.images) - labelled)
+    reading.declared_classes += _label_map(tree)
+    return reading
+
+
+def _image_sets(tree: Tree) -> dict[Path, dict[str, str]]:
+    """For each folder that has ImageSets/Main, the split of every id."""
+    lists: dict[Path, dict[str, str]] = {}
+    paths = [
+        path
+        for path in tree.with_suffix(".txt")
+        if [fold(part) for part in path.parts[-3:-1]] == ["imagesets", "main"]
+        and fold(path.stem) in _LIST_NAMES
+    ]
+    for path in sorted(paths, key=lambda path: _LIST_NAMES.index(fold(path.stem))):
+        splits = lists.setdefault(path.parents[2], {})
+        for line in filter(None, read_lines(path)):
+            key = "/".join(path_parts(line))
+            key = key.rsplit(".", 1)[0] if is_image(Path(key)) else key
+            splits.setdefault(fold(key), split_named(path.stem) or "train")
+    return {home: splits for home, splits in lists.items() if splits}
+
+
+def _label_map(tree: Tree) -> list[str]:
+    """CVAT declares the classes in labelmap.txt, as name:colour:parts:actions."""
+    paths = [path for path in tree.with_suffix(".txt") if path.name == "labelmap.txt"]
+    lines = [line for path in paths for line in read_lines(path)]
+    return [line.rsplit(":", 3)[0] for line in lines if line and line[0] != "#"]
+
+
+def _read_file(path: Path, split: str | None, tree: Tree, reading: Reading) -> None:
+    record = Record(str(path), split)
+    with blaming(record):
+        root = read_xml(path)
+        if root.tag == "annotations":
+            return cvat.read(root, path, tree, reading)
+        if root.tag != "annotation":
+            return None
+        reading.format = "Pascal VOC"
+        for item in root.findall("object"):
+            with blaming(record, place := f"line {item.sourceline}"):
+                record.boxes.append(_box(item, place, reading))
+        # People rename a picture together with its XML file, and <filename> goes stale.
+        written = (root.findtext("filename") or "").strip()
+        if tree.has_image_named(path.stem) or not written:
+            same_stem = fold(Path(written).stem) == fold(path.stem)
+            written = written if same_stem else path.stem
+        record.image = _find_image(written, path, split, tree)
+        size = root.findtext("size/width"), root.findtext("size/height")
+        record.declared_size = declared_size(*size)
+    reading.records.append(record)
+    return None
+
+
+def _find_image(written: str, path: Path, split: str | None, tree: Tree) -> Path:
+    # A list's split says nothing about the folder that an image lies in.
+    return tree.find_image(written, path, split if split == tree.split_of(path) else None)
+
+
+def _box(item: Any, place: str, reading: Reading) -> Box:
+    reading.notes["nested parts ignored"] += len(item.findall("part"))
+    if (box := item.find("bndbox")) is not None:
+        corners = [box.findtext(side) for side in ("xmin", "ymin", "xmax", "ymax")]
+        if None in corners:
+            raise DatasetError("<bndbox> needs xmin, ymin, xmax and ymax")
+    elif (polygon := item.find("polygon")) is not None:
+        corners = [node.text for node in polygon.iter() if str(node.tag)[0] in "xy"]
+        reading.notes["polygons replaced by their bounds"] += 1
+    else:
+        raise DatasetError("the object has no <bndbox>")
+    x, y, w, h = bounds([number(corner) for corner in corners])
+    if w and h and max(x + w, y + h) > 1:  # else the checker sees no area, or fractions
+        x, y, w, h = x - 1, y - 1, w + 1, h + 1  # VOC counts from 1, and includes both ends
+    return Box(item.findtext("name", ""), x, y, w, h, flag(item.findtext("difficult")), place=place)

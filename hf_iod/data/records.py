@@ -1,0 +1,89 @@
+"""The two forms of a dataset: what a reader found, and what the checker made of it."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+from hf_iod.data.images import ImageSource
+
+SPLITS = ("train", "validation", "test")
+UNKNOWN = "unknown"
+
+
+class Box(NamedTuple):
+    """An object. After the checker, x, y, w and h are pixels of the upright image, from 0."""
+
+    name: str
+    x: float
+    y: float
+    w: float
+    h: float
+    difficult: bool = False
+    crowd: bool = False
+    area: float | None = None  # COCO's own, which is the mask's
+    place: str = ""  # where in its label file, for messages
+
+    @property
+    def xyxy(self) -> tuple[float, float, float, float]:
+        return self.x, self.y, self.x + self.w, self.y + self.h
+
+
+@dataclass(slots=True)
+class Record:
+    """One image's labels as they were written, with whatever the reader found wrong."""
+
+    source: str
+    split: str | None
+    image: ImageSource | None = None
+    boxes: list[Box] = field(default_factory=list)
+    declared_size: tuple[float, float] | None = None
+    in_fractions: bool = False
+    problems: list[str] = field(default_factory=list)
+
+    def complain(self, message: object, place: str = "") -> None:
+        self.problems.append(f"{self.source}{place and ', '}{place}: {message}")
+
+
+@dataclass
+class Reading:
+    """What every reader returns."""
+
+    format: str
+    records: list[Record] = field(default_factory=list)
+    declared_classes: list[str] = field(default_factory=list)
+    notes: Counter[str] = field(default_factory=Counter)
+
+    def add(self, source: object, split: str | None) -> Record:
+        self.records.append(Record(str(source), split))
+        return self.records[-1]
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """A checked image."""
+
+    image: ImageSource
+    size_wh: tuple[int, int]
+    boxes: tuple[Box, ...]
+
+    def only(self, classes: Collection[str]) -> Self:
+        return replace(self, boxes=tuple(box for box in self.boxes if box.name in classes))
+
+
+@dataclass
+class Corpus:
+    """A checked dataset. `classes` are those that have a box, in the dataset's order."""
+
+    format: str
+    splits: dict[str, list[Sample]]
+    classes: list[str]
+    unused_classes: list[str] = field(default_factory=list)
+    notes: Counter[str] = field(default_factory=Counter)
+    skipped: list[str] = field(default_factory=list)  # the problems of the files left out
+
+    def summary(self) -> str:
+        images = ", ".join(f"{len(samples)} {name}" for name, samples in self.splits.items())
+        lines = [f"Read {self.format}: {images} images; classes: {len(self.classes)}."]
+        lines += [f"  {note}: {count}" for note, count in self.notes.items() if count]
+        return "\n".join(lines)

@@ -1,0 +1,100 @@
+"""Every test talks to a Hub on loopback, unless it runs a process with `real_hub_env`."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.hub_server import TOKEN, Hub
+
+_REAL_ENV, _HUB, _HOME = (
+    dict(os.environ),
+    Hub(),
+    tempfile.TemporaryDirectory(prefix="hf-iod-tests-"),
+)
+# huggingface_hub reads these when it is imported.
+os.environ.update(HF_ENDPOINT=_HUB.url, HF_HOME=_HOME.name, HF_TOKEN=TOKEN, HF_HUB_DISABLE_XET="1")
+os.environ.update(OMP_NUM_THREADS="1", HF_HUB_DISABLE_TELEMETRY="1")
+for _name in ("HF_HUB_CACHE", "HF_ASSETS_CACHE", "HF_HUB_OFFLINE"):
+    os.environ.pop(_name, None)
+
+from hf_iod.data.shapes import write_shapes  # noqa: E402
+from tests.support import bases, tools  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_hub_env():
+    return _REAL_ENV
+
+
+@pytest.fixture
+def hub():
+    yield _HUB
+    _HUB.fail = lambda method, path: False
+
+
+@pytest.fixture(scope="session")
+def base_of(pytestconfig):
+    """A small base of a family. Training takes seconds, so pytest's cache keeps them."""
+    recipe = hashlib.sha256(Path(bases.__file__).read_bytes()).hexdigest()[:8]
+    home = pytestconfig.cache.mkdir(f"bases-{recipe}")
+
+    def base(kind):
+        if not (home / kind / "model.safetensors").exists():
+            bases.pretrain(kind, home / kind)
+        return home / kind
+
+    return base
+
+
+@pytest.fixture(scope="session")
+def base(base_of):
+    """The small DETR, by its id on the loopback Hub."""
+    _HUB.host("small/detr", base_of("detr"))
+    return "small/detr"
+
+
+@pytest.fixture(scope="session")
+def second_look(tmp_path_factory):
+    _HUB.host("facebook/dinov2-small", bases.tiny_dinov2(tmp_path_factory.mktemp("dinov2")))
+    return "facebook/dinov2-small"
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    sizes = {"train": 49, "test": 13}  # neither divides between two processes
+    return write_shapes(tmp_path_factory.mktemp("shapes"), sizes, size_wh=(128, 128), most=1)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, shapes, base):
+    """A folder with two tasks of a method. Tests must not change it."""
+
+    @cache
+    def folder_of(method="append-only"):
+        folder = tmp_path_factory.mktemp("trained") / "model"
+        tools.learn_two_tasks(shapes, folder, base, method)
+        return folder
+
+    return folder_of
+
+
+@pytest.fixture
+def model(trained, tmp_path):
+    """A copy of the append-only model, to do anything with."""
+    return shutil.copytree(trained(), tmp_path / "model")
