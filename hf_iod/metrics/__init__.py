@@ -1,0 +1,1 @@
+"""Boxes in, figures out. Nothing here knows a model."""

@@ -1,0 +1,70 @@
+"""The figures that `evaluate`, `score` and `benchmark` report."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from hf_iod.data.records import UNKNOWN, Box
+from hf_iod.metrics import voc
+from hf_iod.metrics.boxes import Detections
+
+Scores = dict[str, Any]
+WI_RECALL = 0.8
+
+
+def score_detections(
+    detections: Sequence[Detections],
+    objects: Sequence[Sequence[Box]],
+    known: Sequence[str],
+    ap: str = "voc",
+    unknown: bool = False,
+) -> Scores:
+    """AP in percent for each known class that has an object. All other objects are unknown."""
+    names = set(known)
+    objects = [[b if b.name in names else b._replace(name=UNKNOWN) for b in bs] for bs in objects]
+    curves = voc.curves(detections, objects, [*known, UNKNOWN])
+    unknown_curve = curves.pop(UNKNOWN)
+    present = [name for name in known if curves[name].positives]
+    scores: Scores = {"ap": ap}
+    if ap == "coco" and present:
+        from hf_iod.metrics import coco  # slow to import
+
+        table = {k: 100 * v for k, v in coco.precisions(detections, objects, present).items()}
+        per_class = {name: float(row[0]) for name, row in table.items()}
+        scores["map"] = fmean(row.mean() for row in table.values())
+        scores["map75"] = fmean(row[5] for row in table.values())
+    else:
+        per_class = {name: 100 * curves[name].average_precision(ap == "voc07") for name in present}
+    scores |= {"map50": mean_ap(per_class, known), "per_class": per_class}
+    return scores | _open_world(curves, unknown_curve, ap) if unknown else scores
+
+
+def mean_ap(per_class: Mapping[str, float], classes: Sequence[str]) -> float | None:
+    values = [per_class[name] for name in classes if name in per_class]
+    return fmean(values) if values else None
+
+
+def forgetting(history: Sequence[Mapping[str, float]]) -> float | None:
+    """Best earlier AP minus present AP, averaged over old classes. `history` ends with today."""
+    *earlier, present = history
+    drops = [
+        max(past[name] for past in earlier if name in past) - value
+        for name, value in present.items()
+        if any(name in past for past in earlier)
+    ]
+    return fmean(drops) if drops else None
+
+
+def _open_world(known: Mapping[str, voc.Curve], unknown: voc.Curve, ap: str) -> Scores:
+    ranked = [curve for curve in known.values() if len(curve.true)]
+    cuts = [(curve, int(np.abs(curve.recall - WI_RECALL).argmin())) for curve in ranked]
+    claimed = sum(curve.true[rank] + curve.false[rank] for curve, rank in cuts)
+    any_unknown = unknown.positives > 0
+    return {
+        "u_recall": 100 * float(unknown.recall.max(initial=0)) if any_unknown else None,
+        "unknown_ap": 100 * unknown.average_precision(ap == "voc07") if any_unknown else None,
+        "wi": float(sum(curve.on_unknown[rank] for curve, rank in cuts) / max(claimed, 1)),
+        "a_ose": int(sum(curve.on_unknown[-1] for curve in ranked)),
+    }
