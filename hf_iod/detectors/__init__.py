@@ -1,0 +1,1 @@
+"""The detector families. No other package knows the insides of a transformers model."""

@@ -1,0 +1,81 @@
+"""PEFT adapters on a detector, and telling what was learned from what was pretrained."""
+
+import re
+import warnings
+from typing import Any
+
+import torch
+from peft import LoraConfig, inject_adapter_in_model
+from peft.tuners.lora import Linear, LoraLayer
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from hf_iod.errors import ModelError
+
+
+class MergingLinear(Linear):
+    """While its one adapter is frozen, this multiplies once, by a merged copy of the weight.
+
+    PEFT's own merge writes into the base's weight, which every branch shares.
+    """
+
+    _merged: tuple[object, Tensor] | None = None
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        [name] = self.lora_A
+        down, up, base = self.lora_A[name].weight, self.lora_B[name].weight, self.base_layer
+        if up.requires_grad:
+            return super().forward(x, *args, **kwargs)
+        state = up.data_ptr(), up._version, down._version
+        if self._merged is None or self._merged[0] != state:
+            with torch.autocast(x.device.type, enabled=False):
+                self._merged = state, torch.addmm(base.weight, up, down)
+        return linear(x, self._merged[1], base.bias)
+
+
+def add_lora(
+    holder: nn.Module, name: str, rank: int, pattern: str, gated: bool = False
+) -> dict[str, LoraLayer]:
+    """Adapt the projections whose names match `pattern`. Every weight is left frozen.
+
+    `gated` adapters may be several to a layer, and have their scale changed from pass to pass.
+    """
+    inside_adapter = re.compile(r"\.(base_layer|lora_)")
+    targets = [
+        path
+        for path, module in holder.named_modules()
+        if isinstance(module, nn.Linear | nn.Conv2d | LoraLayer)
+        and re.fullmatch(pattern, path)
+        and not inside_adapter.search(path)
+    ]
+    if not targets:
+        raise ModelError(f"This base has no projection to adapt that matches {pattern}")
+    config = LoraConfig(r=rank, lora_alpha=rank, target_modules="|".join(map(re.escape, targets)))
+    if not gated:
+        config._register_custom_module({nn.Linear: MergingLinear})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Already found a `peft_config`")
+        inject_adapter_in_model(config, holder, adapter_name=name)
+    holder.requires_grad_(False).eval()
+    return {path: holder.get_submodule(path) for path in targets}  # type: ignore[misc]
+
+
+def lora_parameters(module: nn.Module) -> list[nn.Parameter]:
+    return [weight for name, weight in module.named_parameters() if ".lora_" in name]
+
+
+def learned_state(module: nn.Module) -> dict[str, Tensor]:
+    """A pretrained model is always held as `network`; in one, only the adapters are ours.
+
+    A module whose `trained_whole` is set has no pretrained weights.
+    """
+    whole = tuple(
+        f"{name}." if name else ""
+        for name, child in module.named_modules()
+        if getattr(child, "trained_whole", False)
+    )
+    return {
+        name: tensor
+        for name, tensor in module.state_dict().items()
+        if "network" not in name.split(".") or ".lora_" in name or name.startswith(whole)
+    }

@@ -1,0 +1,27 @@
+"""REAL-OW's starting point: an untrained Deformable DETR on a pretrained PVTv2 backbone."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from hf_iod.errors import ModelError
+
+MODEL_TYPE = "pvt_v2"
+_STAGES = ["stage2", "stage3", "stage4"]
+
+
+def deformable_on(folder: Path) -> Any:
+    """The same transformer every time, so that task 1 starts from a known place."""
+    backbone, report = transformers.PvtV2Backbone.from_pretrained(
+        folder, out_features=_STAGES, out_indices=None, output_loading_info=True
+    )
+    if report["missing_keys"]:
+        raise ModelError(f"The backbone in '{folder}' lacks some of its tensors.")
+    config = transformers.DeformableDetrConfig(backbone_config=backbone.config, num_queries=100)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        network = transformers.DeformableDetrForObjectDetection(config)
+    network.model.backbone.model.load_state_dict(backbone.state_dict())
+    return network

@@ -1,0 +1,42 @@
+"""RT-DETR and RT-DETRv2: two stages, on a square image."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from hf_iod.detectors.transformer import Queries, Transformer, sigmoid_queries
+from hf_iod.errors import OptionError
+
+
+class RtDetr(Transformer):
+    square_input = True
+
+    def __init__(self, network: Any) -> None:
+        super().__init__(network)
+        # Anchors and positions follow the input, so that any image size works.
+        network.config.anchor_image_size = None
+        for module in network.modules():
+            if hasattr(module, "eval_size"):
+                module.eval_size = None
+
+    def check_image_size(self, longest_side: int) -> None:
+        config = self.network.config
+        proposals = sum((longest_side // stride) ** 2 for stride in config.feat_strides)
+        if longest_side % 32 or proposals < config.num_queries:
+            raise OptionError(
+                f"--image-size {longest_side}: this base needs a multiple of 32 that is large "
+                f"enough for {config.num_queries} proposals."
+            )
+
+    def proposal_heads(self) -> tuple[nn.Module, nn.Module]:
+        return self.network.model.enc_score_head, self.network.model.enc_bbox_head
+
+    def box_projections(self) -> str:
+        last = getattr(self.network, "eval_idx", self.network.config.decoder_layers - 1)
+        return rf"network\.model\.(decoder\.bbox_embed\.{last}|enc_bbox_head)\..*"
+
+    def read(self, output: Any, layer_outputs: list[Tensor]) -> Queries:
+        boxes, logits = output.intermediate_reference_points, output.intermediate_logits
+        *earlier, queries = map(sigmoid_queries, layer_outputs, boxes.unbind(1), logits.unbind(1))
+        queries.earlier_layers = earlier
+        return queries

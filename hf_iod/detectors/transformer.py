@@ -1,0 +1,199 @@
+"""The seam between the methods and a detector family: feature maps in, queries out.
+
+A family's own `forward` does the work. Its backbone is replaced by a stub that hands over maps
+computed earlier, and hooks on its proposal heads let a caller steer the top-k selection. What the
+stub and the hooks need travels in a context variable, so threads can share a model.
+"""
+
+import copy
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+from transformers.modeling_outputs import BaseModelOutput
+
+Ranker = Callable[[Tensor, Tensor], Tensor]
+"""First-stage features [B, T, D] and the base's own ranking [B, T] to a new ranking [B, T]."""
+
+
+@dataclass
+class Queries:
+    """One pass of a transformer. Boxes are (cx, cy, w, h), as fractions of the image."""
+
+    hidden: Tensor  # [B, Q, D]
+    boxes: Tensor  # [B, Q, 4]
+    base_logits: Tensor  # [B, Q, labels]; their sigmoid is the base's own score
+    objectness: Tensor  # [B, Q]; the base's logit that there is any object
+    earlier_layers: list["Queries"] = field(default_factory=list)  # only when training
+    tokens: Tensor | None = None  # [B, T, D], two-stage families only, like the next two
+    token_boxes: Tensor | None = None  # [B, T, 4]
+    token_ranking: Tensor | None = None  # [B, T]
+    encoded: Any = None  # lets another pass skip the encoder
+
+    def select(self, index: Tensor) -> "Queries":
+        """Some of the queries, the same in every image."""
+        parts = self.hidden, self.boxes, self.base_logits, self.objectness
+        return Queries(*(part[:, index] for part in parts))
+
+    def encoder_features(self) -> Tensor:
+        """[B, positions, C]; of the coarsest level, where the encoder returns maps."""
+        state = self.encoded.last_hidden_state
+        return state if isinstance(state, Tensor) else state[-1].flatten(2).mT
+
+
+@dataclass
+class Pass:
+    """The state of one call."""
+
+    transformer: "Transformer"
+    maps: list[Tensor]
+    ranker: Ranker | None
+    guide: "Transformer | None"
+    layer_outputs: list[Tensor] = field(default_factory=list)
+    tokens: Tensor | None = None
+    ranking: Tensor | None = None
+    proposal_deltas: Tensor | None = None
+    guided: "tuple[Queries, Pass] | None" = None
+
+
+_PASS: ContextVar[Pass] = ContextVar("transformer pass")
+
+
+class _MapsStub(nn.Module):
+    def forward(self, pixel_values: Tensor, pixel_mask: Tensor) -> list[tuple[Tensor, Tensor]]:
+        return [(m, torch.ones_like(m[:, 0], dtype=torch.bool)) for m in _PASS.get().maps]
+
+
+def _record_layer(module: nn.Module, inputs: Any, output: Tensor) -> None:
+    _PASS.get().layer_outputs.append(output)
+
+
+def _rank_proposals(module: nn.Module, inputs: tuple[Tensor], scores: Tensor) -> Tensor:
+    call = _PASS.get()
+    call.tokens, call.ranking = inputs[0], call.transformer.own_ranking(scores)
+    if call.ranker is None:
+        return scores
+    call.ranking = call.ranker(call.tokens, call.ranking)
+    return call.ranking.detach()[..., None].expand_as(scores)
+
+
+def _place_proposals(module: nn.Module, inputs: Any, deltas: Tensor) -> Tensor | None:
+    call = _PASS.get()
+    call.proposal_deltas = deltas
+    if call.guide is None:
+        return None
+    ranking = call.ranking
+    assert ranking is not None, "every family scores its proposals before it places them"
+    with torch.no_grad():
+        call.guided = call.guide.run(call.maps, lambda tokens, own: ranking)
+    return call.guided[1].proposal_deltas
+
+
+class Transformer(nn.Module):
+    """Everything of a detector after its backbone. A family subclasses this."""
+
+    square_input: ClassVar[bool] = False
+    default_image_size: ClassVar[int] = 640
+    # Patterns for PEFT, over the names of this module's children.
+    projections: ClassVar[str] = (
+        r".*\.(encoder|decoder)\..*layers\.\d+\.(self_attn|encoder_attn|mlp)\.(\w+|layers\.\d)"
+    )
+    trained_whole: bool = False  # set where no weight is pretrained
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+        self.width: int = network.config.d_model
+        network.model.backbone = _MapsStub()
+        for layer in network.model.decoder.layers:
+            layer.register_forward_hook(_record_layer)
+        if heads := self.proposal_heads():
+            heads[0].register_forward_hook(_rank_proposals)
+            heads[1].register_forward_hook(_place_proposals)
+
+    @property
+    def two_stage(self) -> bool:
+        return self.proposal_heads() is not None
+
+    def proposal_heads(self) -> tuple[nn.Module, nn.Module] | None:
+        """The first stage's score head and box head, where there is a first stage."""
+        return None
+
+    def own_ranking(self, proposal_scores: Tensor) -> Tensor:
+        return proposal_scores.amax(-1)
+
+    def box_projections(self) -> str:
+        """A pattern for the further layers that a branch adapts to place boxes its own way."""
+        raise NotImplementedError
+
+    def attention_pattern(self, part: str, placement: str) -> str:
+        """The q, k or v projections of the "encoder" or the "decoder"."""
+        # In deformable attention, the query only makes the sampling offsets and their weights.
+        names = {"q": "q_proj|sampling_offsets", "k": "k_proj|attention_weights"}
+        names["v"] = "v_proj|value_proj"
+        return rf".*\.{part}\..*\.({'|'.join(names[letter] for letter in placement)})"
+
+    def check_image_size(self, longest_side: int) -> None:
+        """Raise OptionError if the family cannot run at this size."""
+
+    def maps_needed(self) -> int | None:
+        """How many of the backbone's last maps are read, if not all."""
+        return None
+
+    def read(self, output: Any, layer_outputs: list[Tensor]) -> Queries:
+        """Queries from the network's output and its decoder layers' outputs."""
+        raise NotImplementedError
+
+    def train(self, mode: bool = True) -> Self:
+        """Stay in evaluation mode: frozen parameters would not stop BatchNorm from moving."""
+        return super().train(False)
+
+    def fork(self) -> Self:
+        """A copy that shares every weight, ready for adapters of its own."""
+        shared = {id(tensor): tensor for tensor in chain(self.parameters(), self.buffers())}
+        return copy.deepcopy(self, shared)
+
+    def forward(
+        self,
+        maps: list[Tensor],
+        ranker: Ranker | None = None,
+        guide: "Transformer | None" = None,
+        encoded: Any = None,
+    ) -> Queries:
+        """Decode maps. With a `guide`, every box is the guide's, for the proposals ranked here."""
+        queries, call = self.run(maps, ranker, guide, encoded)
+        if guide is not None:
+            with torch.no_grad():
+                guided = call.guided[0] if call.guided else guide(maps)
+            queries.boxes, queries.earlier_layers = guided.boxes, []
+        return queries
+
+    def run(
+        self,
+        maps: list[Tensor],
+        ranker: Ranker | None = None,
+        guide: "Transformer | None" = None,
+        encoded: Any = None,
+    ) -> tuple[Queries, Pass]:
+        call = Pass(self, maps, ranker, guide)
+        token = _PASS.set(call)
+        try:
+            no_pixels = maps[-1].new_zeros(len(maps[-1]), 3, 1, 1)
+            output = self.network(no_pixels, encoder_outputs=encoded)
+        finally:
+            _PASS.reset(token)
+        queries = self.read(output, call.layer_outputs)
+        queries.encoded = BaseModelOutput(output.encoder_last_hidden_state)
+        if call.tokens is not None:
+            queries.tokens, queries.token_ranking = call.tokens, call.ranking
+            queries.token_boxes = output.enc_outputs_coord_logits.sigmoid()
+        return queries, call
+
+
+def sigmoid_queries(hidden: Tensor, boxes: Tensor, logits: Tensor) -> Queries:
+    """Queries of a family whose class head is a sigmoid."""
+    return Queries(hidden, boxes, logits, logits.amax(-1))
