@@ -1,0 +1,1 @@
+"""The Accelerate loop, checkpoints and the feature cache. Nothing here names a method."""

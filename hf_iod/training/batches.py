@@ -1,0 +1,125 @@
+"""Training batches: which images a step has, and their tensors. Nothing is ever padded."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hf_iod.data.images import load_image
+from hf_iod.data.records import Sample
+from hf_iod.training.frames import Digests, FeatureStore, read_ahead
+from hf_iod.training.loop import Step
+
+
+@dataclass(frozen=True)
+class Target:
+    labels: Tensor  # [N] columns of the logits
+    boxes: Tensor  # [N, 4] (cx, cy, w, h) as fractions
+
+    def to(self, device: torch.device) -> "Target":
+        return Target(self.labels.to(device), self.boxes.to(device))
+
+    def classless(self) -> "Target":
+        return Target(torch.zeros_like(self.labels), self.boxes)
+
+
+@dataclass(frozen=True)
+class Group:
+    """The images of a batch that have one shape. It has maps if they were cached, else pixels."""
+
+    targets: list[Target]
+    maps: list[Tensor] | None = None
+    pixel_values: Tensor | None = None
+
+
+def fractions(sample: Sample) -> Tensor:
+    """Every box of a sample as (cx, cy, w, h) fractions."""
+    boxes = [(box.x + box.w / 2, box.y + box.h / 2, box.w, box.h) for box in sample.boxes]
+    return torch.tensor(boxes).reshape(-1, 4) / torch.tensor(sample.size_wh * 2)
+
+
+def target_of(sample: Sample, columns: dict[str, int], device: torch.device) -> Target:
+    kept = [i for i, box in enumerate(sample.boxes) if box.name in columns and not box.crowd]
+    labels = torch.tensor([columns[sample.boxes[i].name] for i in kept], dtype=torch.long)
+    return Target(labels.to(device), fractions(sample)[kept].to(device))
+
+
+class Sampler:
+    """Indices for each step, in shuffled epochs. A batch keeps to one shape where it can."""
+
+    def __init__(self, shapes: Sequence[object], batch_size: int, seed: int) -> None:
+        ranks = {shape: rank for rank, shape in enumerate(dict.fromkeys(shapes))}
+        self._shapes = np.array([ranks[shape] for shape in shapes])
+        self._batch_size, self._seed = batch_size, seed
+        self.steps_per_epoch = math.ceil(len(shapes) / batch_size)
+        self._epoch, self._batches = -1, np.empty(0)
+
+    def __call__(self, step: int) -> list[int]:
+        epoch, index = divmod(step, self.steps_per_epoch)
+        if epoch != self._epoch:
+            random = np.random.default_rng([self._seed, epoch])
+            order = random.permutation(len(self._shapes))
+            # Sorting only within windows keeps a rare shape from always meeting the same images.
+            window = np.arange(len(order)) // (16 * self._batch_size)
+            order = order[np.lexsort((self._shapes[order], window))]
+            batches = np.resize(order, (self.steps_per_epoch, self._batch_size))
+            self._epoch, self._batches = epoch, random.permutation(batches)
+        return self._batches[index].tolist()
+
+
+class Feeder:
+    """Turns samples into groups. `live` asks for pixels, for a backbone that is being trained."""
+
+    def __init__(
+        self,
+        store: FeatureStore,
+        columns: dict[str, int],
+        levels: int | None,
+        augment: bool,
+        live: bool = False,
+    ) -> None:
+        self.store, self.columns, self.levels = store, columns, levels
+        self.augment, self.live = augment, live
+        self._digests = Digests()
+
+    def object_count(self, samples: Sequence[Sample]) -> int:
+        return sum(b.name in self.columns and not b.crowd for s in samples for b in s.boxes)
+
+    def groups(self, part: Sequence[Sample], step: Step) -> list[Group]:
+        as_pixels = self.augment or self.live
+        if as_pixels:
+            loaded = list(read_ahead(lambda sample: self._pixels(sample, step), part))
+        else:
+            loaded = list(map(self._maps, part))
+        by_shape = defaultdict(list)
+        for tensors, target in loaded:
+            by_shape[tuple(tensor.shape for tensor in tensors)].append((tensors, target))
+        groups = []
+        for members in by_shape.values():
+            stacked = [torch.cat(level) for level in zip(*(t for t, _ in members), strict=True)]
+            targets = [target for _, target in members]
+            groups.append(
+                Group(targets, None, stacked[0]) if as_pixels else Group(targets, stacked)
+            )
+        return groups
+
+    def maps(self, group: Group) -> list[Tensor]:
+        return group.maps or self.store.backbone(group.pixel_values)
+
+    def _maps(self, sample: Sample) -> tuple[list[Tensor], Target]:
+        maps = self.store.frames(sample, self._digests).last_maps(self.levels)
+        return maps, target_of(sample, self.columns, self.store.run.device)
+
+    def _pixels(self, sample: Sample, step: Step) -> tuple[list[Tensor], Target]:
+        form, size = self.store.input_format, None
+        if self.augment:  # one draw for the batch, so that its images can share a pass
+            size = form.augmented_size_wh(
+                *sample.size_wh, np.random.default_rng(step.seed).random()
+            )
+        pixels = form.resize(load_image(sample.image), size)
+        target = target_of(sample, self.columns, self.store.run.device)
+        return [self.store.pixel_values(pixels)[None]], target

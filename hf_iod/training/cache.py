@@ -1,0 +1,81 @@
+"""Tensors kept on disk under a size limit, so that memory does not grow with the dataset."""
+
+import hashlib
+import os
+import shutil
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+_DISK_SHARE = 0.8  # of what is free when the cache opens
+
+
+class TensorCache:
+    """A full cache stops growing and evicts nothing: epochs read in a cycle, which defeats LRU."""
+
+    def __init__(self, folder: Path, limit_bytes: int, writers: int = 1) -> None:
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        used = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+        free = shutil.disk_usage(folder).free
+        self._room = min(limit_bytes - used, int(free * _DISK_SHARE)) // writers
+
+    def get(self, key: str, names: list[str] | None = None) -> dict[str, Tensor] | None:
+        try:
+            with safe_open(self.folder / f"{key}.safetensors", "pt") as file:
+                return {name: file.get_tensor(name) for name in names or file.keys()}
+        except (OSError, SafetensorError):
+            return None
+
+    def put(self, key: str, tensors: dict[str, Tensor]) -> None:
+        size = sum(tensor.nbytes + 256 for tensor in tensors.values())  # with room for the header
+        if size > self._room:
+            return
+        partial = self.folder / f"{uuid.uuid4().hex}.partial"
+        try:
+            save_file({name: t.contiguous().cpu() for name, t in tensors.items()}, partial)
+            os.replace(partial, self.folder / f"{key}.safetensors")
+            self._room -= size
+        except (OSError, SafetensorError):  # the disk filled up after all
+            self._room = 0
+            with suppress(OSError):
+                partial.unlink()
+
+
+def content_key(*parts: str | Tensor) -> str:
+    """A key that changes with any of its parts, a tensor's shape included."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Tensor):
+            digest.update(f"{part.dtype}{tuple(part.shape)}".encode())
+            digest.update(part.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+        else:
+            digest.update(f"{len(part)}:{part}".encode())
+    return digest.hexdigest()
+
+
+def pack_maps(maps: list[Tensor]) -> dict[str, Tensor]:
+    """One image's maps [C, H, W] in half precision, scaled so that none can overflow."""
+    packed = {}
+    for level, features in enumerate(reversed(maps)):
+        scale = features.abs().amax().float().clamp(min=1e-20) / 1024
+        packed[f"map{level}"] = (features.permute(1, 2, 0) / scale).half().contiguous()
+        packed[f"scale{level}"] = scale
+    return packed
+
+
+def map_names(levels: int) -> list[str]:
+    """What to read for the last `levels` maps."""
+    return [f"{kind}{level}" for level in range(levels) for kind in ("map", "scale")]
+
+
+def unpack_maps(packed: dict[str, Tensor], levels: int, device: torch.device) -> list[Tensor]:
+    return [
+        packed[f"map{i}"].to(device).float().mul_(packed[f"scale{i}"].to(device)).permute(2, 0, 1)
+        for i in reversed(range(levels))
+    ]

@@ -1,0 +1,56 @@
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from huggingface_hub import constants
+
+from hf_iod.methods.auto import open_model
+from hf_iod.training.cache import TensorCache, pack_maps, unpack_maps
+from tests.support.tools import learn
+
+
+def tensors(folder):
+    return open_model(folder).history.weights
+
+
+def test_the_limit_holds_and_a_damaged_entry_is_a_miss(tmp_path):
+    cache = TensorCache(tmp_path, 10_000)
+    for key in "abcd":
+        cache.put(key, {"x": torch.ones(1000)})
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 10_000
+    assert [cache.get(key) is not None for key in "abcd"] == [True, True, False, False]
+    (tmp_path / "a.safetensors").write_bytes(b"cut")
+    assert cache.get("a") is None
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+def test_half_precision_neither_overflows_nor_underflows(scale):
+    maps = [torch.rand(4, 3, 5) * scale, torch.rand(2, 1, 2) * scale]
+    torch.testing.assert_close(unpack_maps(pack_maps(maps), 2, "cpu"), maps, rtol=1e-3, atol=0)
+
+
+def test_a_kept_cache_never_serves_another_image_size_or_base(shapes, base_of, tmp_path):
+    data, kept = shutil.copytree(shapes, tmp_path / "data"), {"cache_dir": tmp_path / "cache"}
+    learn(data, tmp_path / "warm", base_of("detr"), **kept)
+    shutil.copy(data / "train" / "train-0001.jpg", data / "train" / "train-0000.jpg")
+    for name, (kind, size) in {
+        "image": ("detr", 96),
+        "size": ("detr", 64),
+        "base": ("deformable", 96),
+    }.items():
+        learn(data, tmp_path / name, base_of(kind), image_size=size, **kept)
+        learn(data, tmp_path / f"{name}-uncached", base_of(kind), image_size=size, cache_gb=0)
+        assert (
+            tensors(tmp_path / name)
+            == tensors(tmp_path / f"{name}-uncached")
+            != tensors(tmp_path / "warm")
+        )
+
+
+def test_features_are_cleaned_up_also_those_of_a_killed_run(shapes, base, tmp_path):
+    home = Path(constants.HF_ASSETS_CACHE, "hf-iod")
+    (home / "killed" / "features").mkdir(parents=True)
+    (home / "killed" / "features" / "a.safetensors").touch()
+    learn(shapes, tmp_path, base)
+    assert list(home.rglob("*.safetensors")) == []

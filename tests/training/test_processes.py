@@ -1,0 +1,67 @@
+import json
+import os
+import socket
+import sys
+
+import pytest
+import torch
+
+import hf_iod
+from hf_iod.methods import METHODS
+from hf_iod.methods.auto import open_model
+from tests.support.bases import SIZE
+from tests.support.tools import QUICK, ROOT, run
+
+
+@pytest.fixture(scope="module")
+def runs(base_of):
+    common = {"tasks": "2-2", "image_size": SIZE, "batch_size": 3, "base": str(base_of("detr"))}
+    runs = {m: common | QUICK[m] | {"method": m, "max_steps": 4} for m in METHODS}
+    runs["append-only"] |= {"adapt": "always", "rank": 2}
+    runs["two-stage"] = runs["dual-path"] | {"base": str(base_of("two-stage"))}
+    return runs
+
+
+@pytest.fixture(scope="module")
+def launched(runs, shapes, tmp_path_factory):
+    out = tmp_path_factory.mktemp("launched")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = [
+        sys.executable,
+        "-m",
+        "accelerate.commands.launch",
+        "--multi_gpu",
+        "--num_processes",
+        2,
+    ]
+    launcher += ["--main_process_ip", "127.0.0.1", "--main_process_port", port]
+    env = os.environ | {
+        "ACCELERATE_USE_CPU": "true",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    run(*launcher, ROOT / "tests/support/ranks.py", shapes, out, json.dumps(runs), env=env)
+    return out
+
+
+@pytest.mark.parametrize("name", [*METHODS, "two-stage"])
+def test_two_processes_learn_what_one_does(name, runs, launched, shapes, tmp_path):
+    first, second = (torch.load(launched / f"{name}-{rank}.pt") for rank in (0, 1))
+    assert first["processes"] == second["processes"] == 2
+    assert all(torch.equal(tensor, second["state"][key]) for key, tensor in first["state"].items())
+    assert max(first["passes"], second["passes"]) < 0.7 * (49 + 13)  # the backbone's work is shared
+
+    alone = hf_iod.benchmark(shapes, out=tmp_path, **runs[name])
+    together = json.loads((launched / name / "results.json").read_text())
+    for one, two in zip(alone["tasks"], together["tasks"], strict=True):
+        assert two["per_class"] == pytest.approx(one["per_class"], abs=0.01)
+    expected = open_model(tmp_path / "model").history.tensors()
+    statistics = [
+        key
+        for key in expected
+        if key.endswith((".count", ".mean", ".variance", ".factor", ".seen"))
+    ]
+    assert statistics or name == "finetune"
+    for key in statistics:
+        torch.testing.assert_close(first["state"][key], expected[key], atol=2e-3, rtol=0, msg=key)
