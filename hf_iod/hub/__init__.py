@@ -1,0 +1,1 @@
+"""Revisions on disk and on the Hub, and their model cards."""

@@ -1,0 +1,69 @@
+import re
+import shutil
+
+import pytest
+from huggingface_hub import ModelCard
+from markdown_it import MarkdownIt
+
+import hf_iod
+from hf_iod.hub.cards import render_card
+from hf_iod.hub.folder import read_manifest
+from hf_iod.methods import METHODS
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_card_is_written_from_the_run(trained, base, method):
+    card, task = (
+        ModelCard.load(trained(method) / "README.md"),
+        read_manifest(trained(method)).tasks[-1],
+    )
+    card.validate()
+    assert (card.data.base_model, card.data.pipeline_tag) == (base, "object-detection")
+    assert card.data.eval_results[0].metric_value == round(task.metrics["map50"], 2)
+    star = f"{task.metrics['per_class']['star']:.1f}"
+    for part in (
+        f"| star | task-2 | {star} | {star} |",
+        "| task-1 | disc, square |",
+        "Forgetting: ",
+        "`seed` | 0",
+        "### Limits",
+        "bibtex",
+    ):
+        assert part in card.text
+    assert "triangle" not in (trained(method) / "task-1" / "README.md").read_text()
+
+
+def test_without_the_old_data_forgetting_is_not_claimed(trained):
+    manifest = read_manifest(trained())
+    manifest.tasks[1].dataset = "another"
+    del manifest.tasks[1].metrics["per_class"]["disc"]
+    card = render_card(manifest, None)
+    assert (
+        f"| disc | task-1 | {manifest.tasks[0].metrics['per_class']['disc']:.1f} | not measured |"
+        in card
+    )
+    assert "Forgetting was not measured" in card
+
+
+@pytest.mark.parametrize(
+    "name", ["<b>x</b>|y", "*a* _b_ `c` [d](e)", "{{ 1 + 1 }} &amp; \\", "stop_sign 猫"]
+)
+def test_a_name_stays_text(trained, name):
+    manifest = read_manifest(trained())
+    manifest.tasks[0].classes[0] = name
+    tokens = (
+        MarkdownIt("commonmark").enable("table").parse(ModelCard(render_card(manifest, None)).text)
+    )
+    cells = [
+        [(c.type, c.content) for c in token.children] for token in tokens if token.type == "inline"
+    ]
+    assert [("text", name)] in cells
+
+
+def test_the_usage_snippet_runs(hub, model, shapes, tmp_path, monkeypatch, capsys):
+    hf_iod.push(model, "me/card")
+    card = hub.repos["me/card"].commits[hub.repos["me/card"].tags["task-1"]]["README.md"].decode()
+    shutil.copy(shapes / "train" / "train-0000.jpg", tmp_path / "picture.jpg")
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], {})
+    assert "'label': 'disc'" in capsys.readouterr().out
