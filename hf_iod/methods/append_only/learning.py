@@ -1,0 +1,183 @@
+"""How append-only learns a task: find a branch that sees its objects, then solve its rows."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torchvision.ops import box_iou
+
+from hf_iod.data.images import content_share
+from hf_iod.data.records import Box, Sample
+from hf_iod.detectors.pinning import Pin, pin
+from hf_iod.hub.history import Task
+from hf_iod.methods.append_only.branch import train_branch
+from hf_iod.methods.append_only.examples import collect
+from hf_iod.methods.append_only.options import AppendOnlyOptions
+from hf_iod.methods.append_only.rows import Choice, Table, build_table, choose, solve_rows
+from hf_iod.methods.lesson import Lesson
+from hf_iod.methods.losses import to_corners
+from hf_iod.training.batches import fractions
+from hf_iod.training.frames import Frames
+
+if TYPE_CHECKING:
+    from hf_iod.methods.append_only.model import AppendOnlyDetector
+
+TUNING_SHARE = 0.15
+ENOUGH_RECALL = 90.0
+WORTHWHILE_GAIN = 2.0  # points of AP
+NEW_PASS_MARGIN = 2.0  # points of recall that a branch must gain if no class makes it run yet
+SURVEY_IMAGES = 150
+ENOUGH_RIVALS = 4
+
+
+@dataclass
+class Attempt:
+    branch: int
+    table: Table
+    choice: Choice
+
+
+def learn_task(model: "AppendOnlyDetector", lesson: Lesson[AppendOnlyOptions]) -> Task:
+    recalls, familiar = _survey(model, lesson)
+    in_use = model.branches_in_use()
+    branch = max(recalls, key=lambda b: recalls[b] + NEW_PASS_MARGIN * (b in in_use))
+    lesson.decide(
+        f"{_name(branch).capitalize()} finds {recalls[branch]:.0f}% of the task's objects."
+    )
+    helper = _second_look(model, lesson, familiar)  # fetched now, so that no training is lost
+    existing = len(model.branches)
+    attempt = _best_attempt(model, lesson, branch, recalls[branch])
+    structure = {"branch": attempt.branch}
+    if attempt.branch > existing:
+        structure["rank"] = lesson.options.rank
+    if attempt.branch != 0 and not model.base_columns:
+        helper = None  # a branch has learned these objects against their own backgrounds
+    task = Task(classes=lesson.classes, structure=structure, helper=helper)
+    head = model.add_head(task)
+    weight, bias = solve_rows(attempt.table, attempt.choice)
+    head.rows.weight.copy_(weight)
+    head.rows.bias.copy_(bias)
+    lesson.trained.update(head.rows.parameters())
+    for label, name in enumerate(lesson.classes):
+        head.gaussians.fit(label, *attempt.table.positives(label))
+        if not head.gaussians.count[label]:
+            lesson.decide(
+                f"No box lies on any '{name}', so it will not be found. Try --adapt always."
+            )
+    if head.gate and helper:
+        lesson.decide("These classes met few rivals, so a second look will check their boxes.")
+        head.gate.fit(lesson, model.second_look(helper))
+    return task
+
+
+def _name(branch: int) -> str:
+    return f"branch {branch}" if branch else "the base"
+
+
+def _counts(box: Box, skip_difficult: bool) -> bool:
+    return not box.crowd and not (skip_difficult and box.difficult)
+
+
+def _survey(model: "AppendOnlyDetector", lesson: Lesson) -> tuple[dict[int, float], float]:
+    """Each branch's recall in percent; and the share of objects that the base has a name for."""
+    samples = lesson.with_objects(lesson.samples)
+    samples = samples[:: -(-len(samples) // SURVEY_IMAGES)]
+    any_plain = any(_counts(box, True) for s in samples for box in s.only(lesson.classes).boxes)
+
+    def read(sample: Sample, frames: Frames) -> Tensor:
+        wanted = [box.name in lesson.classes and _counts(box, any_plain) for box in sample.boxes]
+        truth = to_corners(fractions(sample)[wanted]).to(lesson.run.device)
+        passes = [model.queries(branch, frames) for branch in range(len(model.branches) + 1)]
+        hits = [box_iou(truth, to_corners(queries.boxes[0].float())) > 0.5 for queries in passes]
+        named = hits[0] & (passes[0].base_logits[0].amax(1) > 0)
+        return torch.stack([each.any(1) for each in [*hits, named]], 1).cpu()
+
+    *recalls, familiar = (
+        torch.cat(lesson.store.map(read, samples, "surveying")).float().mean(0).tolist()
+    )
+    return {branch: 100 * recall for branch, recall in enumerate(recalls)}, familiar
+
+
+def _second_look(
+    model: "AppendOnlyDetector", lesson: Lesson[AppendOnlyOptions], familiar: float
+) -> Pin | None:
+    """Needed against the base's classes, which have no Gaussians; and where the base takes the
+    objects for something that it knows, while the rows meet next to no other class."""
+    rivals = len(model.history.manifest.classes) + len(lesson.classes) - 1
+    needed = model.base_columns or (rivals < ENOUGH_RIVALS and familiar > 0.8)
+    if not needed or lesson.options.second_look == "none":
+        return None
+    return pin(lesson.options.second_look)[0]
+
+
+def _best_attempt(
+    model: "AppendOnlyDetector", lesson: Lesson[AppendOnlyOptions], branch: int, recall: float
+) -> Attempt:
+    adapt = lesson.options.adapt
+    tuning = [content_share(sample.image, "tuning") < TUNING_SHARE for sample in lesson.samples]
+    fitting = [sample for sample, held in zip(lesson.samples, tuning, strict=True) if not held]
+    if not lesson.with_objects(fitting):
+        tuning, fitting = [False] * len(tuning), lesson.samples
+    if adapt == "always":
+        lesson.decide("Training a new branch, as asked.")
+        return _attempt(model, lesson, _new_branch(model, lesson, branch, fitting), tuning)
+    present = _attempt(model, lesson, branch, tuning)
+    if adapt == "never" or recall >= ENOUGH_RECALL:
+        lesson.decide(f"No new branch: {'as asked' if adapt == 'never' else 'that is enough'}.")
+        return present
+    if present.choice.ap is None:
+        lesson.decide("No new branch: there are too few objects to tell whether one would help.")
+        return present
+    lesson.decide(f"That is under {ENOUGH_RECALL:.0f}%, so a new branch is tried.")
+    trained_before = set(lesson.trained)
+    adapted = _attempt(model, lesson, _new_branch(model, lesson, branch, fitting), tuning)
+    before, after = present.choice.ap, adapted.choice.ap or 0.0
+    keep = after >= before + WORTHWHILE_GAIN
+    lesson.decide(
+        f"The new branch is {'kept' if keep else 'dropped'}: on held-out training images, it "
+        f"takes AP from {before:.1f} to {after:.1f}."
+    )
+    if not keep:
+        model.drop_last_branch()
+        lesson.trained = trained_before
+    return adapted if keep else present
+
+
+def _new_branch(
+    model: "AppendOnlyDetector", lesson: Lesson, parent: int, samples: list[Sample]
+) -> int:
+    number = model.add_branch(lesson.options.rank, len(lesson.classes))
+    branch, refiner = model.branches[-1], model.refiners[-1]
+    if parent:
+        branch.start_from(model.branches[parent - 1])
+    train_branch(branch, lesson, samples)
+    refiner.fit(lesson, branch, samples)
+    lesson.trained.update(refiner.parameters())
+    return number
+
+
+def _attempt(
+    model: "AppendOnlyDetector", lesson: Lesson, branch: int, tuning: list[bool]
+) -> Attempt:
+    table = build_table(
+        *collect(lesson, partial(model.queries, branch)),
+        torch.tensor(tuning),
+        [(head.gaussians, head.branch == branch) for head in model.heads],
+        (len(lesson.classes), model.decoder_width),
+        lesson.generator(),
+        lesson.run.device,
+    )
+    columns = lesson.columns()
+    held_out = (
+        box
+        for sample, held in zip(lesson.samples, tuning, strict=True)
+        if held
+        for box in sample.boxes
+    )
+    objects = Counter(
+        columns[box.name] for box in held_out if box.name in columns and not box.crowd
+    )
+    return Attempt(branch, table, choose(table, objects))

@@ -1,0 +1,135 @@
+"""The append-only model.
+
+Bit-identical outputs for earlier classes rest on three things: a task has a head of its own (a
+wider matrix product would round differently), a branch never changes after its task, and both
+classes and queries are only ever appended.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hf_iod.detectors.pinning import Pin
+from hf_iod.detectors.transformer import Queries
+from hf_iod.hub.history import Task
+from hf_iod.methods.append_only.branch import Branch
+from hf_iod.methods.append_only.gate import Gate
+from hf_iod.methods.append_only.gaussians import LowRankGaussians
+from hf_iod.methods.append_only.learning import learn_task
+from hf_iod.methods.append_only.pooling import describe, pooled_width
+from hf_iod.methods.append_only.refiner import Refiner
+from hf_iod.methods.append_only.second_look import SecondLook
+from hf_iod.methods.append_only.unknowns import unknown_logits
+from hf_iod.methods.lesson import Lesson
+from hf_iod.methods.model import ABSENT, IncrementalConfig, IncrementalDetector, Scored
+from hf_iod.training.frames import Frames
+
+BASE = 0  # the first branch is the base as it came
+
+
+class AppendOnlyConfig(IncrementalConfig):
+    model_type = "hf_iod_append_only"
+
+
+class TaskHead(nn.Module):
+    def __init__(self, branch: int, classes: int, width: int, look: SecondLook | None) -> None:
+        super().__init__()
+        self.branch, self.look_digest = branch, look and look.pin.sha256
+        self.rows = nn.Linear(width, classes).requires_grad_(False)
+        self.gaussians = LowRankGaussians(classes, width)
+        self.gate = Gate(classes, look.width) if look else None
+
+
+class AppendOnlyDetector(IncrementalDetector):
+    config_class = AppendOnlyConfig
+    newer_classes_win = True
+
+    def build(self, **settings: Any) -> None:
+        self.branches: Any = nn.ModuleList()
+        self.refiners: Any = nn.ModuleList()
+        self.heads: Any = nn.ModuleList()
+        self.looks: Any = nn.ModuleDict()
+        self.decoder_width = self.detector.transformer.width + 1
+        self.pooled_width = pooled_width(self.detector.backbone.channels)
+        self.base_columns = [self.detector.labels[n] for n in self.history.manifest.base_classes]
+
+    def grow(self, task: Task) -> None:
+        if task.structure["branch"] > len(self.branches):
+            self.add_branch(task.structure["rank"], len(task.classes))
+        self.add_head(task)
+
+    def add_branch(self, rank: int, class_count: int) -> int:
+        self.branches.append(Branch(self.detector.transformer, rank, class_count).to(self.device))
+        self.refiners.append(Refiner(self.pooled_width).to(self.device))
+        return len(self.branches)
+
+    def drop_last_branch(self) -> None:
+        del self.branches[-1], self.refiners[-1]
+
+    def add_head(self, task: Task) -> TaskHead:
+        look = self.second_look(task.helper) if task.helper else None
+        width = self.decoder_width + self.pooled_width
+        head = TaskHead(task.structure["branch"], len(task.classes), width, look)
+        self.heads.append(head.to(self.device))
+        return head
+
+    def second_look(self, pinned: Pin) -> SecondLook:
+        if pinned.sha256 not in self.looks:
+            self.looks[pinned.sha256] = SecondLook(pinned, **self.hub_options).to(self.device)
+        return self.looks[pinned.sha256]
+
+    def branches_in_use(self) -> list[int]:
+        """In the order of their queries, which is that of their first use."""
+        owners = [BASE] * bool(self.base_columns) + [head.branch for head in self.heads]
+        return list(dict.fromkeys(owners))
+
+    def queries(self, branch: int, frames: Frames) -> Queries:
+        if branch == BASE:
+            return self.base_queries(frames)
+        queries = frames.decode(self.branches[branch - 1])
+        return replace(queries, boxes=self.refiners[branch - 1](frames.maps, queries.boxes))
+
+    def learn(self, lesson: Lesson) -> Task:
+        return learn_task(self, lesson)
+
+    def adapted_paths(self) -> list[nn.Module]:
+        return list(self.branches)
+
+    def score(self, frames: Frames, unknown: bool) -> Scored:
+        """With `unknown`, the base runs even if it owns no class, and its queries come last."""
+        order = list(dict.fromkeys(self.branches_in_use() + [BASE] * unknown))
+        passes = {branch: self.queries(branch, frames) for branch in order}
+        columns = (
+            [(BASE, passes[BASE].base_logits[..., self.base_columns])] if self.base_columns else []
+        )
+        described = {
+            branch: describe(passes[branch], frames.maps).to(self.dtype)
+            for branch in {head.branch for head in self.heads}
+        }
+        for head in self.heads:
+            logits = head.rows(described[head.branch])
+            columns.append((head.branch, self._gated(head, logits, passes[head.branch], frames)))
+        logits = _laid_out(columns, order)
+        boxes = torch.cat([queries.boxes for queries in passes.values()], 1)
+        base = passes.pop(BASE, None)
+        return logits, boxes, unknown_logits(base, list(passes.values()), boxes, logits)
+
+    def _gated(self, head: TaskHead, logits: Tensor, queries: Queries, frames: Frames) -> Tensor:
+        if head.gate is None:
+            return logits
+        look, form = self.looks[head.look_digest], self.history.manifest.input_format
+        images = zip(form.denormalize(frames.pixel_values), queries.boxes, logits, strict=True)
+        return torch.stack([head.gate(look, *image) for image in images])
+
+
+def _laid_out(columns: list[tuple[int, Tensor]], order: list[int]) -> Tensor:
+    """One table of all queries by all classes, from each head's logits on its own branch."""
+    batch, queries, _ = columns[0][1].shape
+    classes = sum(logits.shape[-1] for _, logits in columns)
+    table, first = columns[0][1].new_full((batch, len(order), queries, classes), ABSENT), 0
+    for branch, logits in columns:
+        table[:, order.index(branch), :, first : first + logits.shape[-1]] = logits
+        first += logits.shape[-1]
+    return table.flatten(1, 2)

@@ -1,0 +1,88 @@
+"""Many logistic regressions on the same examples at once, each with an L-BFGS of its own."""
+
+from collections import deque
+
+import torch
+from torch import Tensor
+
+ITERATIONS = 50
+MEMORY = 10
+_BIAS_SCALE = 10.0  # the bias is not penalised, and has far to go
+_START_BIAS = -4.0
+
+
+def solve(
+    features: Tensor, wanted: Tensor, weights: Tensor, spread: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Minimise the weighted, summed log loss of each of K problems, under a Gaussian prior.
+
+    `features` is [N, F] and centred; `wanted` and `weights` are [K, N]; `spread`, [K, F], is the
+    prior's deviation for each coefficient. Returns the coefficients [K, F] and the biases [K].
+    """
+
+    def gradient_at(point: Tensor, logits: Tensor) -> Tensor:
+        errors = (logits.sigmoid() - wanted) * weights
+        return torch.cat(
+            [
+                (errors @ features) * spread + point[:, :-1],
+                _BIAS_SCALE * errors.sum(1, keepdim=True),
+            ],
+            1,
+        )
+
+    # The unknowns are in units of the prior, whose penalty is then half their squared length.
+    point = features.new_zeros(len(wanted), features.shape[1] + 1)
+    logits = torch.full_like(wanted, _START_BIAS)
+    gradient, history = gradient_at(point, logits), deque[tuple[Tensor, Tensor]](maxlen=MEMORY)
+    for _ in range(ITERATIONS):
+        direction = _direction(gradient, history)
+        change = (features @ (direction[:, :-1] * spread).T).T + _BIAS_SCALE * direction[:, -1:]
+        length = _step_length(logits, change, wanted, weights, point[:, :-1], direction[:, :-1])
+        point, logits = point + length * direction, logits + length * change
+        gradient, previous = gradient_at(point, logits), gradient
+        history.append((length * direction, gradient - previous))
+    return point[:, :-1] * spread, _BIAS_SCALE * point[:, -1] + _START_BIAS
+
+
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).sum(1, keepdim=True)
+
+
+def _direction(gradient: Tensor, history: deque[tuple[Tensor, Tensor]]) -> Tensor:
+    """The two-loop recursion. A problem that has converged gets no curvature from its history."""
+    if not history:
+        return -gradient / gradient.norm(dim=1, keepdim=True).clamp(min=1e-12)
+    direction, used = -gradient, []
+    for step, turn in reversed(history):
+        curvature = _dot(step, turn)
+        inverse = torch.where(curvature > 1e-10, 1 / curvature, 0)
+        share = inverse * _dot(step, direction)
+        direction = direction - share * turn
+        used.append((step, turn, inverse, share))
+    step, turn = history[-1]
+    direction = direction * (_dot(step, turn) / _dot(turn, turn).clamp(min=1e-12)).clamp(1e-8, 1)
+    for step, turn, inverse, share in reversed(used):
+        direction = direction + (share - inverse * _dot(turn, direction)) * step
+    return direction
+
+
+def _step_length(
+    logits: Tensor,
+    change: Tensor,
+    wanted: Tensor,
+    weights: Tensor,
+    point: Tensor,
+    direction: Tensor,
+) -> Tensor:
+    """The minimum along each direction, by Newton's method in a bracket. It reads no features."""
+    along, squared, weighted = _dot(point, direction), _dot(direction, direction), weights * change
+    length = torch.ones_like(along)
+    low, high = torch.zeros_like(length), torch.full_like(length, 16)
+    for _ in range(4):
+        p = (logits + length * change).sigmoid()
+        slope = _dot(p - wanted, weighted) + along + length * squared
+        curvature = _dot(p * (1 - p) * change, weighted) + squared + 1e-12
+        low, high = torch.where(slope < 0, length, low), torch.where(slope < 0, high, length)
+        newton = length - slope / curvature
+        length = torch.where((newton >= low) & (newton <= high), newton, low + (high - low) / 4)
+    return length

@@ -1,0 +1,1 @@
+"""The baseline: adapters and heads trained task after task, with no protection."""
