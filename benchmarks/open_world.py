@@ -1,0 +1,93 @@
+"""A model's unknowns beside a baseline's, and how many of those that it shows are real.
+
+The baseline keeps the model's known classes, and calls the base's leftover boxes unknown.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.nn.functional import pad
+
+from hf_iod.data.reading import read_corpus
+from hf_iod.data.records import UNKNOWN, Sample
+from hf_iod.display.tables import figure, table
+from hf_iod.methods.auto import open_model
+from hf_iod.methods.inference import detections_of, store_for
+from hf_iod.methods.model import ABSENT, IncrementalDetector, IncrementalOutput
+from hf_iod.metrics.boxes import Detections, covered
+from hf_iod.metrics.scores import score_detections
+from hf_iod.options import RunOptions
+from hf_iod.training.frames import Frames
+from hf_iod.training.run import learning_run
+from hf_iod.verbs.common import scored_samples
+
+KEYS = ["map50", "u_recall", "unknown_ap", "wi", "a_ose"]
+
+
+def with_leftovers(model: IncrementalDetector, frames: Frames, output: Any) -> IncrementalOutput:
+    base, count = model.base_queries(frames), output.logits.shape[1]
+    return IncrementalOutput(
+        pad(output.logits, (0, 0, 0, base.boxes.shape[1]), value=ABSENT),
+        torch.cat([output.pred_boxes, base.boxes], 1),
+        pad(base.objectness, (count, 0), value=ABSENT),
+        output.class_tasks,
+    )
+
+
+def shown_figures(shown: list[Detections], samples: list[Sample], known: list[str]) -> list[str]:
+    boxes = found = objects = 0
+    for detections, sample in zip(shown, samples, strict=True):
+        flagged = detections.boxes_xyxy[detections.labels == UNKNOWN]
+        truth = [box for box in sample.boxes if box.name not in known]
+        boxes, objects = boxes + len(flagged), objects + len(truth)
+        found += min(covered(truth, flagged).sum(), len(flagged))
+    return [
+        str(boxes),
+        f"{100 * found / max(boxes, 1):.1f}",
+        f"{100 * found / max(objects, 1):.1f}",
+    ]
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("data")
+    parser.add_argument("--revision", default="task-1")
+    parser.add_argument("--cache-dir")
+    args = parser.parse_args()
+    model, samples = (
+        open_model(args.model, args.revision),
+        scored_samples(read_corpus(args.data), None, ()),
+    )
+    known = model.history.manifest.classes
+
+    def read(sample: Sample, frames: Frames) -> list[list[Detections]]:
+        output = model.output(frames, unknown=True)
+        ways = [(output, False), (output, True), (with_leftovers(model, frames, output), True)]
+        return [
+            [
+                detections_of(model, each, [sample.size_wh], threshold, flag)[0]
+                for threshold in (0, 0.5)
+            ]
+            for each, flag in ways
+        ]
+
+    with learning_run(
+        args.model / "open-world", RunOptions(cache_dir=args.cache_dir, cache_gb=60)
+    ) as run:
+        results = store_for(model, run).map(read, samples, "evaluating")
+    rows = [["", *KEYS, "shown", "% real", "% of unknowns"]]
+    for way, name in enumerate(["no unknowns", model.history.manifest.method, "leftover boxes"]):
+        ranked, shown = ([result[way][i] for result in results] for i in (0, 1))
+        scores = score_detections(ranked, [s.boxes for s in samples], known, unknown=True)
+        rows.append(
+            [name, *(figure(k, scores[k]) for k in KEYS), *shown_figures(shown, samples, known)]
+        )
+    print(table(rows))
+
+
+if __name__ == "__main__":
+    main()

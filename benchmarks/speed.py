@@ -1,0 +1,187 @@
+"""hf-iod against plain transformers and PEFT: the same images, size and threads, in one run.
+
+It uses a GPU if there is one. --random-base needs no download, and shows speed only.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest.mock import patch
+
+import transformers
+
+import hf_iod
+from benchmarks import stock
+from benchmarks.stock import DEVICE, seconds
+from hf_iod.data.reading import read_corpus
+from hf_iod.data.records import Corpus
+from hf_iod.data.splits import partition
+from hf_iod.methods.auto import open_model
+from hf_iod.options import DEFAULT_BASE
+from hf_iod.training.run import Run
+from hf_iod.verbs.options import PredictOptions
+from hf_iod.verbs.predict import predict_with
+
+
+class Bench:
+    def __init__(self, data: str, base: str, images: int, home: Path) -> None:
+        self.whole, self.base, self.home = read_corpus(data), base, home
+        train = [sample for sample in self.whole.splits["train"] if sample.boxes]
+        self.samples = train[:: max(len(train) // images, 1)][:images]
+        self.paths: list[Any] = [sample.image for sample in self.samples[:12]]
+        self.few = self.corpus(4)
+
+    def corpus(self, count: int) -> Corpus:
+        cut = max(count // 5, 1)
+        return replace(
+            self.whole, splits={"train": self.samples[cut:count], "test": self.samples[:cut]}
+        )
+
+    def learn(self, name: str, corpus: Corpus, **options: Any) -> tuple[Path, float]:
+        """The folder, and the median time of a training step after the first epoch."""
+        ends: list[float] = []
+        with patch.object(Run, "log", lambda *_: ends.append(time.perf_counter())):
+            hf_iod.learn(corpus, self.home / name, base=self.base, image_size=640, **options)
+        steps = [later - earlier for earlier, later in pairwise(ends[2:])]
+        return self.home / name, median(steps or [0])
+
+    @cached_property
+    def branch(self) -> tuple[Path, float]:
+        return self.learn("branch", self.few, adapt="always", max_steps=8, second_look="none")
+
+    @cached_property
+    def dual_path(self) -> tuple[Path, float]:
+        return self.learn("dual-path", self.few, method="dual-path", max_steps=8, head_steps=0)
+
+    @cached_property
+    def pipeline(self) -> Any:
+        (detect := stock.detector(self.base))(str(self.paths[0]))
+        return detect
+
+    def predicting(self, *folders: Path, with_pipeline: bool = False) -> list[float]:
+        """Seconds an image for each model, taking turns so that all meet the same conditions."""
+        models = [open_model(folder).to(DEVICE) for folder in folders]
+        works = [partial(predict_with, model, settings=PredictOptions()) for model in models]
+        if with_pipeline:
+            works.insert(0, lambda paths: self.pipeline(list(map(str, paths))))  # type: ignore[arg-type]
+        turns = [self.paths[:2], self.paths[:6], self.paths[6:]]  # the first only warms up
+        times = [[seconds(partial(work, paths)) for work in works] for paths in turns][1:]
+        return [sum(column) / len(self.paths) for column in zip(*times, strict=True)]
+
+    def predict(self) -> None:
+        theirs, *ours = self.predicting(self.branch[0], self.dual_path[0], with_pipeline=True)
+        for name, time_taken in zip(
+            ("predict, one branch", "predict, dual-path"), ours, strict=True
+        ):
+            report(name, theirs, time_taken)
+
+    def step(self) -> None:
+        trainer, batch = stock.Trainer(self.base, self.whole.classes, 48), self.few.splits["train"]
+        theirs = median(
+            [seconds(partial(trainer.step, [batch[i % 3], batch[i % 2]])) for i in range(5)][1:]
+        )
+        report("a step of a branch", theirs, self.branch[1])
+        report("a step of Dual-Path", theirs, self.dual_path[1])
+
+    def task(self) -> None:
+        corpus = self.corpus(len(self.samples))
+        ours = seconds(lambda: self.learn("task", corpus, adapt="never"))
+        theirs = seconds(lambda: stock.detector(self.base)([str(s.image) for s in self.samples]))
+        report(f"learn on {len(self.samples)} images, loading included", theirs, ours)
+
+    def growth(self) -> None:
+        cache = {"cache_dir": self.home / "cache", "second_look": "none"}
+        for folder, adapt, tasks in (
+            ("one", "never", 1),
+            ("many", "never", 50),
+            ("two", "never", 1),
+            ("two", "always", 1),
+        ):
+            for number in range(tasks):
+                name = f"{adapt} {number}"
+                renamed = [
+                    replace(s, boxes=tuple(b._replace(name=name) for b in s.boxes))
+                    for s in self.samples[:2]
+                ]
+                corpus = Corpus("renamed", {"train": renamed[:1], "test": renamed[1:]}, [name])
+                self.learn(folder, corpus, adapt=adapt, max_steps=1, **cache)
+        folders = [self.home / name for name in ("one", "many", "two")]
+        for name, folder, each in zip(
+            ("1 task", "50 tasks", "2 branches"), folders, self.predicting(*folders), strict=True
+        ):
+            size = sum(path.stat().st_size for path in folder.rglob("*.*")) / 1e6
+            print(f"{name}: {each:.3f} s an image, {size:.1f} MB", flush=True)
+
+    def accuracy(self) -> None:
+        parts, trainer = (
+            partition(self.whole, ["train"]),
+            stock.Trainer(self.base, self.whole.classes),
+        )
+        steps = trainer.train_for(1800, parts.train)
+        target = trainer.map50(parts.held_out)
+        print(f"fine-tuning for 30 minutes: {steps} steps, AP50 {target:.1f}", flush=True)
+        for index, options in enumerate(
+            [{"adapt": "never"}, {"adapt": "always", "max_steps": 200}, {}]
+        ):
+            folder, training = (
+                self.home / f"accuracy-{index}",
+                {"train": parts.train, "test": parts.train[:1]},
+            )
+            ours = seconds(
+                partial(self.learn, folder.name, replace(self.whole, splits=training), **options)
+            )
+            reached = hf_iod.evaluate(folder, self.whole)["map50"]
+            report(f"learn with {options}, to AP50 {reached:.1f}", 1800, ours)
+            if reached >= target:
+                return
+
+    def help(self) -> None:
+        command = [Path(sys.executable).with_name("hf-iod"), "--help"]
+        taken = median(
+            seconds(lambda: subprocess.run(command, capture_output=True, check=True))
+            for _ in range(3)
+        )
+        print(f"hf-iod --help: {taken:.2f} s", flush=True)
+
+
+def report(name: str, theirs: float, ours: float) -> None:
+    print(
+        f"{name}: baseline {theirs:.3f} s, hf-iod {ours:.3f} s, {theirs / ours:.2f} times as fast",
+        flush=True,
+    )
+
+
+def random_base(folder: Path) -> str:
+    config = transformers.DetrConfig(
+        backbone_config=transformers.ResNetConfig(out_indices=[2, 3, 4])
+    )
+    transformers.DetrForObjectDetection(config).save_pretrained(folder)
+    transformers.DetrImageProcessor().save_pretrained(folder)
+    return str(folder)
+
+
+def main() -> None:
+    rows = ["help", "predict", "step", "task", "growth", "accuracy"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--rows", nargs="+", choices=rows, default=rows)
+    parser.add_argument("--images", type=int, default=100, help="for the row `task`")
+    parser.add_argument("--random-base", action="store_true")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        base = random_base(Path(scratch, "base")) if args.random_base else DEFAULT_BASE
+        bench = Bench(args.data, base, args.images, Path(scratch))
+        for row in args.rows:
+            getattr(bench, row)()
+
+
+if __name__ == "__main__":
+    main()

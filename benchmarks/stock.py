@@ -1,0 +1,93 @@
+"""The baselines of the speed benchmark: what a user would write with transformers and PEFT."""
+
+import time
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
+
+import torch
+from peft import LoraConfig, inject_adapter_in_model
+from transformers import AutoImageProcessor, AutoModelForObjectDetection, pipeline
+
+from hf_iod.data.images import load_image
+from hf_iod.data.records import Sample
+from hf_iod.metrics.boxes import Detections
+from hf_iod.metrics.scores import score_detections
+from hf_iod.training.batches import fractions
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+SIZE = {"shortest_edge": 640, "longest_edge": 640}
+
+
+def detector(base: str) -> Any:
+    processor = AutoImageProcessor.from_pretrained(base, size=SIZE)
+    return pipeline("object-detection", model=base, image_processor=processor, device=DEVICE)
+
+
+class Trainer:
+    """Fine-tuning with DETR's own rates; or, with a `rank`, LoRA on a frozen backbone."""
+
+    def __init__(self, base: str, classes: list[str], rank: int | None = None) -> None:
+        self.classes, self.processor = classes, AutoImageProcessor.from_pretrained(base, size=SIZE)
+        labels = {"id2label": dict(enumerate(classes)), "ignore_mismatched_sizes": True}
+        self.model = AutoModelForObjectDetection.from_pretrained(base, **labels)
+        if rank:
+            pattern = r".*\.(encoder|decoder)\..*\.(\w_proj|fc\d)"
+            inject_adapter_in_model(
+                LoraConfig(r=rank, lora_alpha=rank, target_modules=pattern), self.model
+            )
+            self.model.class_labels_classifier.requires_grad_(True)
+        weights = [(n, p) for n, p in self.model.to(DEVICE).named_parameters() if p.requires_grad]
+        groups = [
+            {"params": [p for name, p in weights if ("backbone" in name) == inside], "lr": lr}
+            for inside, lr in ((True, 1e-5), (False, 1e-4))
+        ]
+        self.optimizer = torch.optim.AdamW(groups, weight_decay=1e-4)
+
+    def step(self, batch: Sequence[Sample]) -> None:
+        inputs = self.processor([load_image(s.image) for s in batch], return_tensors="pt").to(
+            DEVICE
+        )
+        labels = [
+            {
+                "class_labels": torch.tensor([self.classes.index(b.name) for b in s.boxes])
+                .long()
+                .to(DEVICE),
+                "boxes": fractions(s).to(DEVICE),
+            }
+            for s in batch
+        ]
+        with torch.autocast("cuda", torch.bfloat16, enabled=DEVICE.type == "cuda"):
+            self.model.train()(**inputs, labels=labels).loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.model.parameters(), 0.1)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def train_for(self, seconds: float, samples: list[Sample]) -> int:
+        end = time.monotonic() + seconds
+        for step in count():
+            if time.monotonic() > end:
+                return step
+            self.step([samples[i] for i in torch.randint(len(samples), (2,))])
+        raise AssertionError
+
+    @torch.no_grad()
+    def map50(self, samples: list[Sample]) -> float:
+        results = []
+        for sample in samples:
+            inputs = self.processor(load_image(sample.image), return_tensors="pt").to(DEVICE)
+            output = self.model.eval()(**inputs)
+            [found] = self.processor.post_process_object_detection(
+                output, 0, [sample.size_wh[::-1]]
+            )
+            names = [self.classes[label] for label in found["labels"].tolist()]
+            results.append(Detections.of(names, found["scores"].cpu(), found["boxes"].cpu()))
+        return score_detections(results, [s.boxes for s in samples], self.classes)["map50"]
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - began

@@ -1,0 +1,15 @@
+# Dual-Path, table 3. The paper gives no schedule; this is DINO's usual one.
+data: data/coco
+out: runs/coco-70-10-dual-path
+protocol: coco-70-10
+method: dual-path
+base: SenseTime/deformable-detr-with-box-refine-two-stage
+rank: 48
+lr: 1e-4
+head_lr: 1e-4
+replay_weight: 30
+augment: true
+image_size: 1333
+epochs: 12
+max_steps: 0
+batch_size: 16

@@ -1,0 +1,15 @@
+# Dual-Path, table 2. The paper gives no schedule; this is DINO's usual one.
+data: data/tt100k
+out: runs/tt100k-15-5-dual-path
+protocol: tt100k-15-5
+method: dual-path
+base: SenseTime/deformable-detr-with-box-refine-two-stage
+rank: 48
+lr: 1e-4
+head_lr: 5e-3
+replay_weight: 30
+augment: true
+image_size: 1333
+epochs: 12
+max_steps: 0
+batch_size: 16

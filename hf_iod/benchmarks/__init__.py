@@ -1,0 +1,1 @@
+"""Task splits, the task-by-task run, and its reports and plots."""

@@ -1,0 +1,1 @@
+"""Things for people to look at: tables, pictures and plots."""

@@ -1,0 +1,75 @@
+"""What `predict --out` writes: a picture for each image, and one COCO file for a labelling tool."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from hf_iod.data.parsing import read_json
+from hf_iod.data.records import UNKNOWN
+from hf_iod.display.pictures import draw_detections
+from hf_iod.errors import DatasetError
+from hf_iod.metrics.boxes import Detections
+
+# No picture has its image's name, so `learn` can never take the drawing for the photograph.
+PICTURE_SUFFIX = ".detections.jpg"
+_MAX_STEM = 200
+
+
+class PredictionWriter:
+    def __init__(self, folder: Path, inputs: Iterable[Path]) -> None:
+        self._folder = folder
+        self._taken = {str(path.resolve()).casefold() for path in inputs}
+        self._images: list[dict[str, Any]] = []
+        self._detections: list[Detections] = []
+
+    def add(self, path: Path, image: Image.Image, detections: Detections) -> None:
+        names = self._names(path.stem[:_MAX_STEM], PICTURE_SUFFIX)
+        target = next(name for name in names if str(name.resolve()).casefold() not in self._taken)
+        self._taken.add(str(target.resolve()).casefold())
+        draw_detections(image, detections).save(target, quality=90)
+        size = {"width": image.width, "height": image.height}
+        self._images.append(
+            {"id": len(self._images) + 1, "file_name": str(path.absolute()), **size}
+        )
+        self._detections.append(detections)
+
+    def finish(self, classes: list[str]) -> Path:
+        ids = {name: index for index, name in enumerate([*classes, UNKNOWN], 1)}
+        annotations: list[dict[str, Any]] = []
+        for image, detections in zip(self._images, self._detections, strict=True):
+            for found in detections.to_json():
+                x0, y0, x1, y1 = found["box"].values()
+                w, h = round(x1 - x0, 2), round(y1 - y0, 2)
+                where = {"image_id": image["id"], "bbox": [x0, y0, w, h], "area": round(w * h, 2)}
+                what = {"category_id": ids[found["label"]], "score": found["score"], "iscrowd": 0}
+                annotations.append({"id": len(annotations) + 1, **where, **what})
+        categories = [{"id": index, "name": name} for name, index in ids.items()]
+        content = {"images": self._images, "categories": categories, "annotations": annotations}
+        target = next(filter(_may_replace, self._names("detections", ".coco.json")))
+        target.write_text(
+            json.dumps({"info": {"checksum": _checksum(content)}, **content}, indent=1)
+        )
+        return target
+
+    def _names(self, stem: str, suffix: str) -> Iterable[Path]:
+        return (self._folder / f"{stem}{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _may_replace(path: Path) -> bool:
+    """An earlier run's file may go, unless someone has edited it: that is their labelling."""
+    if not path.exists():
+        return True
+    try:
+        content = read_json(path)
+        return content.pop("info")["checksum"] == _checksum(content)
+    except (DatasetError, KeyError, TypeError, AttributeError):
+        return False

@@ -1,0 +1,1 @@
+"""The Gradio demo, served by `hf-iod demo` and by the Space."""
