@@ -116,7 +116,7 @@ class History:
     def extended(self, task: Task, state: dict[str, Tensor]) -> Self:
         """The next revision. Of `state`, it files only what differs from this one."""
         before = self.tensors()
-        now = {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
+        now = {name: tensor.cpu().contiguous().clone() for name, tensor in state.items()}
         changed = {k: v for k, v in now.items() if k not in before or not torch.equal(before[k], v)}
         content = safetensors.torch.save(changed)
         task = task.model_copy(update={"sha256": hashlib.sha256(content).hexdigest()})

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from hf_iod.data.records import Sample
 from hf_iod.detectors.transformer import Queries
 from hf_iod.methods.lesson import Lesson
-from hf_iod.methods.losses import Terms, add_up, set_loss
+from hf_iod.methods.losses import Matches, Terms, add_up, class_loss, match
 from hf_iod.options import HeadOptions
 from hf_iod.training.batches import Sampler, Target, target_of
 from hf_iod.training.frames import Frames
@@ -57,19 +57,22 @@ class Seen:
 class HeadObjective(Objective):
     """The focal loss on fixed queries, and whatever `extra` adds for a number of objects."""
 
-    def __init__(
-        self, head: nn.Module, device: torch.device, extra: Callable[[int, Step], Terms] | None
-    ) -> None:
+    def __init__(self, head: nn.Module, extra: Callable[[int, Step], Terms] | None = None) -> None:
         super().__init__()
-        self.head, self.device, self.extra = head, device, extra
+        self.head, self.extra = head, extra
 
     def forward(self, part: Sequence[Seen], step: Step) -> Terms:
-        hidden = torch.stack([seen.hidden for seen in part]).to(self.device)
-        boxes = torch.stack([seen.boxes for seen in part]).to(self.device)
-        targets = [seen.target.to(self.device) for seen in part]
+        device = next(self.parameters()).device
+        hidden = torch.stack([seen.hidden for seen in part]).to(device)
+        boxes = torch.stack([seen.boxes for seen in part]).to(device)
+        logits = self.head(hidden)
+        matches = match(logits, boxes, [seen.target.to(device) for seen in part])
         count = sum(len(seen.target.labels) for seen in step.batch)
-        terms = add_up([set_loss(self.head(hidden), boxes, targets, with_boxes=False)], count)
+        terms = add_up([self.losses(hidden, logits, matches)], count)
         return terms | (self.extra(count, step) if self.extra else {})
+
+    def losses(self, hidden: Tensor, logits: Tensor, matches: Matches) -> Terms:
+        return {"focal": class_loss(logits, matches)}
 
 
 def can_fix_queries(lesson: Lesson[HeadOptions], two_stage: bool) -> bool:
@@ -80,12 +83,11 @@ def can_fix_queries(lesson: Lesson[HeadOptions], two_stage: bool) -> bool:
 def train_head_alone(
     lesson: Lesson[HeadOptions],
     name: str,
-    head: nn.Module,
+    objective: HeadObjective,
     read: Callable[[Frames], Queries],
     first_column: int,
-    extra: Callable[[int, Step], Terms] | None = None,
 ) -> None:
-    """One pass over the images pays for hundreds of steps of `head`."""
+    """One pass over the images pays for hundreds of steps of a head."""
     samples = lesson.with_objects(lesson.samples)
     chosen = (
         torch.randperm(len(samples), generator=lesson.generator())[:MAX_HEAD_IMAGES].sort().values
@@ -99,6 +101,5 @@ def train_head_alone(
 
     seen = lesson.store.map(see, [samples[i] for i in chosen], "reading queries")
     sampler = Sampler([0] * len(seen), max(HEAD_BATCH, slots(lesson.run)), lesson.seed)
-    groups = [(list(head.parameters()), lesson.options.head_only_lr)]
-    objective = HeadObjective(head, lesson.run.device, extra)
+    groups = [(list(objective.parameters()), lesson.options.head_only_lr)]
     lesson.train(name, objective, groups, seen, sampler, lesson.options.head_steps)

@@ -1,7 +1,7 @@
 """From logits to detections: the one post-processor of `predict`, `evaluate` and `pipeline`.
 
 An object gets one label. Where a newer class was taught to reject the older ones, which never met
-it, it speaks first: an older class keeps only the share of its score that the newer leaves.
+it, it speaks first: an older class's score is scaled down by the newer one's.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ UNKNOWN_LABEL = -1
 _CANDIDATES = 400
 _SAME_OBJECT = 0.7  # IoU; lower would merge a rider with the bicycle
 _SAME_OBJECT_AND_CLASS = 0.55
-_RUNNER_UP = 0.05  # a beaten claim keeps a place in the ranking, far below any threshold in use
+_REPEAT, _SECOND_GUESS = 0.05, 0.4
 _ON_TOP_IOU, _ON_TOP_INSIDE = 0.4, 0.7
 
 
@@ -62,14 +62,20 @@ def _one_label_each(scores: Tensor, corners: Tensor, class_tasks: Tensor) -> Fou
     tasks, iou = class_tasks[labels], box_iou(corners[queries], corners[queries]).nan_to_num()
     same_object = iou > _SAME_OBJECT
     newer = same_object & (tasks[None] > tasks[:, None])
-    top = top * (1 - (newer * top).amax(1))
-    rivals = same_object | ((labels[None] == labels[:, None]) & (iou > _SAME_OBJECT_AND_CLASS))
+    is_base = tasks == 0
+    # A newer class that hesitates takes little from a learned one. A base's class is always sure
+    # of itself, and newer claims against it have passed a second look, so they count in full.
+    top = top * (1 - (newer * torch.where(is_base[:, None], top, top**2)).amax(1))
+    repeats = (labels[None] == labels[:, None]) & (iou > _SAME_OBJECT_AND_CLASS)
     # A base settles among its own queries by itself, as it does when it runs alone.
-    both_base = (tasks[None] == 0) & (tasks[:, None] == 0)
-    rivals = torch.where(both_base, queries[None] == queries[:, None], rivals)
-    return Found(
-        torch.where(_winners(top, rivals), top, top * _RUNNER_UP), labels, corners[queries]
-    )
+    both_base = is_base[None] & is_base[:, None]
+    same_object = torch.where(both_base, queries[None] == queries[:, None], same_object)
+    repeats &= ~both_base
+    stands = _winners(top, same_object | repeats)
+    # A beaten claim keeps a place in the ranking, and a score of 0.1 at most.
+    second_guess = _SECOND_GUESS * (1 - (same_object * stands * top).amax(1))
+    beaten = torch.where((repeats & stands).any(1), _REPEAT, second_guess)
+    return Found(torch.where(stands, top, top * beaten), labels, corners[queries])
 
 
 def _winners(scores: Tensor, rivals: Tensor) -> Tensor:

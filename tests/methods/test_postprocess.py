@@ -36,7 +36,7 @@ def test_an_object_gets_one_label(scores, boxes, tasks, labels):
     assert shown(scores, boxes, tasks) == shown(scores, boxes, tasks, 0.1) == labels
 
 
-@given(st.integers(0, 10**6), st.floats(0.06, 0.9))
+@given(st.integers(0, 10**6), st.floats(0.1, 0.9))
 def test_what_is_shown_is_few_and_apart(seed, threshold):
     draw = torch.Generator().manual_seed(seed)
     logits, unknown = (

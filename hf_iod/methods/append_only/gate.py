@@ -9,12 +9,15 @@ from collections import Counter
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
+from torchvision.ops import box_iou
 
 from hf_iod.data.records import Sample
+from hf_iod.methods.append_only.examples import Finder
 from hf_iod.methods.append_only.gaussians import LowRankGaussians
 from hf_iod.methods.append_only.second_look import SecondLook
 from hf_iod.methods.leftovers import logit_of
 from hf_iod.methods.lesson import Lesson
+from hf_iod.methods.losses import to_corners
 from hf_iod.training.batches import fractions
 from hf_iod.training.frames import Frames
 
@@ -43,12 +46,15 @@ class Gate(nn.Module):
         gated = logsigmoid(logits[chosen].float()) + logsigmoid(_SHARPNESS * (_HALF_WAY - radii))
         return logits.index_copy(0, chosen, logit_of(gated).to(logits.dtype))
 
-    def fit(self, lesson: Lesson, look: SecondLook) -> None:
+    def fit(self, lesson: Lesson, look: SecondLook, find: Finder) -> None:
+        """On the branch's own boxes, which are what the gate will be shown."""
         columns = lesson.columns()
 
         def read(sample: Sample, frames: Frames) -> Tensor:
             colours = lesson.store.input_format.denormalize(frames.pixel_values[0])
-            return look(colours, fractions(sample).to(colours.device)).cpu()
+            boxes, truth = find(frames).boxes[0].float(), fractions(sample).to(colours.device)
+            iou, nearest = box_iou(to_corners(truth), to_corners(boxes)).max(1)
+            return look(colours, torch.where(iou[:, None] > 0.5, boxes[nearest], truth)).cpu()
 
         samples = _some_of_each_class(lesson)
         embeddings = torch.cat(lesson.store.map(read, samples, "taking a second look"))

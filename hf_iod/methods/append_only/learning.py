@@ -69,7 +69,7 @@ def learn_task(model: "AppendOnlyDetector", lesson: Lesson[AppendOnlyOptions]) -
             )
     if head.gate and helper:
         lesson.decide("These classes met few rivals, so a second look will check their boxes.")
-        head.gate.fit(lesson, model.second_look(helper))
+        head.gate.fit(lesson, model.second_look(helper), partial(model.queries, attempt.branch))
     return task
 
 

@@ -17,7 +17,7 @@ from hf_iod.methods.postprocess import on_top
 BRANCH_SHARE = 0.75  # in the geometric mean of the branches' objectness and the base's
 FULL_SIZE = 0.25  # of the image's side; smaller boxes are trusted in proportion
 CUT_BY_FRAME = 0.7  # for each side that touches the frame
-GAIN = 1.3  # sets where a score of 0.5 falls
+GAIN = 1.45  # sets where a score of 0.5 falls
 
 
 def unknown_logits(

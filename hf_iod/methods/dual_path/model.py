@@ -11,7 +11,7 @@ from hf_iod.hub.history import Task
 from hf_iod.methods.adapted_path import AdaptedPath, grow_heads, train_path
 from hf_iod.methods.dual_path.options import DualPathOptions
 from hf_iod.methods.dual_path.replay import ClassGaussians, Moments, replay_loss
-from hf_iod.methods.heads import GrowingHead, can_fix_queries, train_head_alone
+from hf_iod.methods.heads import GrowingHead, HeadObjective, can_fix_queries, train_head_alone
 from hf_iod.methods.leftovers import unclaimed
 from hf_iod.methods.lesson import Lesson
 from hf_iod.methods.losses import Terms
@@ -50,11 +50,12 @@ class DualPathDetector(IncrementalDetector):
         replay = partial(self._replay, lesson) if lesson.number > 1 else None
         fixed_queries = can_fix_queries(lesson, self.path.transformer.two_stage)
         if fixed_queries and adapting:  # the adapters have learned nothing yet
-            train_head_alone(lesson, "warm-up", self.head, self.base_queries, 0)
+            train_head_alone(lesson, "warm-up", HeadObjective(self.head), self.base_queries, 0)
         if adapting or not fixed_queries:
             train_path(lesson, self.path, self.head, adapting, replay)
         if fixed_queries:
-            train_head_alone(lesson, "head", self.head, self.path.read, first_column, replay)
+            objective = HeadObjective(self.head, replay)
+            train_head_alone(lesson, "head", objective, self.path.read, first_column)
         self._store_gaussians(lesson)
         return task
 

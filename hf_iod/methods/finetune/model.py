@@ -7,7 +7,7 @@ from torch import nn
 from hf_iod.hub.history import Task
 from hf_iod.methods.adapted_path import AdaptedPath, grow_heads, train_path
 from hf_iod.methods.finetune.options import FinetuneOptions
-from hf_iod.methods.heads import GrowingHead, can_fix_queries, train_head_alone
+from hf_iod.methods.heads import GrowingHead, HeadObjective, can_fix_queries, train_head_alone
 from hf_iod.methods.leftovers import unclaimed
 from hf_iod.methods.lesson import Lesson
 from hf_iod.methods.model import IncrementalConfig, IncrementalDetector, Scored
@@ -34,7 +34,7 @@ class FinetuneDetector(IncrementalDetector):
         self.to(lesson.run.device)
         if can_fix_queries(lesson, self.path.transformer.two_stage):
             read = self.path.read if lesson.number > 1 else self.base_queries
-            train_head_alone(lesson, "head", self.head, read, first_column)
+            train_head_alone(lesson, "head", HeadObjective(self.head), read, first_column)
         train_path(lesson, self.path, self.head, with_adapters=True)
         return task
 

@@ -16,6 +16,7 @@ from hf_iod.methods.real_ow.objective import RealOwObjective
 from hf_iod.methods.real_ow.objectness import RunningGaussian
 from hf_iod.methods.real_ow.options import RealOwOptions
 from hf_iod.methods.real_ow.passes import Passes
+from hf_iod.methods.real_ow.unknowns import WarmUp
 from hf_iod.training.batches import Feeder
 from hf_iod.training.frames import Frames
 
@@ -53,7 +54,7 @@ class RealOwDetector(IncrementalDetector):
         from_scratch = self.detector.backbone_only and lesson.number == 1
         if can_fix_queries(lesson, self.passes.transformer.two_stage) and not from_scratch:
             read = self.passes.read_latest if lesson.number > 1 else self.base_queries
-            train_head_alone(lesson, "warm-up", self.head.tasks[-1], read, 0)
+            train_head_alone(lesson, "warm-up", WarmUp(self, lesson.run, options), read, 0)
         levels, live = self.passes.transformer.maps_needed(), self.passes.general_in_backbone
         objective = RealOwObjective(
             self, Feeder(lesson.store, columns, levels, options.augment, live), options

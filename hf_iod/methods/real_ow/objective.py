@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
-from torchvision.ops import sigmoid_focal_loss
 
 from hf_iod.data.records import Sample
 from hf_iod.detectors.transformer import Queries
 from hf_iod.methods.losses import (
-    ALPHA,
     Matches,
     Terms,
     add_up,
@@ -25,13 +23,12 @@ from hf_iod.methods.real_ow import losses
 from hf_iod.methods.real_ow.adapters import normalised
 from hf_iod.methods.real_ow.objectness import moments, sums_of
 from hf_iod.methods.real_ow.options import RealOwOptions
+from hf_iod.methods.real_ow.unknowns import Unknowns
 from hf_iod.training.batches import Feeder, Group, Target
 from hf_iod.training.loop import Objective, Step
 
 if TYPE_CHECKING:
     from hf_iod.methods.real_ow.model import RealOwDetector
-
-OBJECTNESS_WEIGHT, UNKNOWN_WEIGHT = 8e-4, 0.1  # PROB's
 
 
 class RealOwObjective(Objective):
@@ -41,7 +38,7 @@ class RealOwObjective(Objective):
         distils = len(model.passes.specific) > 1 and options.distillation_weight > 0
         # In a list, so that it is neither checkpointed nor synchronised.
         self._teacher = [self._previous_adapters()] if distils else []
-        self._sums = torch.zeros(2, 3, model.head.width, device=model.device)  # known, all
+        self.unknowns = Unknowns(model, feeder.store.run, options.objectness)
 
     def _previous_adapters(self) -> nn.Module:
         passes = self.model.passes
@@ -51,17 +48,17 @@ class RealOwObjective(Objective):
         return copy.deepcopy(holder, shared)
 
     def forward(self, part: Sequence[Sample], step: Step) -> Terms:
-        options, run = self.options, self.feeder.store.run
+        options = self.options
         cycle = options.learning_steps + options.consolidation_steps
         learning = step.index % cycle < options.learning_steps
-        by_object, by_image, sums = [], [], torch.zeros_like(self._sums[1])
+        by_object, by_image, sums = [], [], []
         for group in self.feeder.groups(part, step):
             maps = self.feeder.maps(group)
             queries = self.model.passes.decode(maps)
             logits = self.model.latest_head()(queries.hidden)
             matches = match(logits, queries.boxes, group.targets)
-            self._sums[0] += sums_of(matches.of(queries.hidden).detach())
-            sums = sums + sums_of(queries.hidden.flatten(0, 1))
+            self.unknowns.observe(queries.hidden, matches)
+            sums.append(sums_of(queries.hidden.flatten(0, 1)))
             if learning:
                 by_object.append(self._learning(queries, logits, matches, group.targets))
             else:
@@ -70,29 +67,19 @@ class RealOwObjective(Objective):
                 )
                 by_image.append({"margin": options.margin_weight * margin})
             by_image.append(self._distillation(group, maps, queries))
-        self._sums[1] += sums.detach()
         terms = add_up(by_object, self.feeder.object_count(step.batch))
         terms |= add_up(by_image, len(step.batch))
         terms |= {name: step.share * value for name, value in self._adapter_losses().items()}
         if not learning:
-            terms["kl"] = options.kl_weight * self._kl(sums, run.total(sums))
+            terms["kl"] = options.kl_weight * self._kl(torch.stack(sums).sum(0))
         return terms
 
     def _learning(
         self, queries: Queries, logits: Tensor, matches: Matches, targets: list[Target]
     ) -> Terms:
-        model, options = self.model, self.options
+        model = self.model
         terms = {"focal": class_loss(logits, matches)} | box_losses(queries.boxes, matches)
-        wanted = torch.zeros_like(logits[..., 0], dtype=torch.float32)
-        if options.objectness:
-            distances = model.known.distance(matches.of(queries.hidden), model.beta)
-            terms["objectness"] = OBJECTNESS_WEIGHT * distances.sum()
-            wanted = model.known.log_objectness(queries.hidden.detach(), model.beta).exp()
-            wanted = wanted * ~matches.mask(logits)
-        unknown = model.unknown_row(queries.hidden)[..., 0].float()
-        terms["unknown"] = UNKNOWN_WEIGHT * sigmoid_focal_loss(
-            unknown, wanted, ALPHA, reduction="sum"
-        )
+        terms |= self.unknowns.losses(queries.hidden, matches)
         if queries.tokens is not None and queries.token_boxes is not None:
             first = model.passes.proposal_logits(queries.tokens, -1)
             terms |= set_loss(first, queries.token_boxes, targets, prefix="proposal ")
@@ -119,16 +106,13 @@ class RealOwObjective(Objective):
             "orthogonality": options.orthogonality_weight * overlap,
         }
 
-    def _kl(self, mine: Tensor, everyones: Tensor) -> Tensor:
+    def _kl(self, mine: Tensor) -> Tensor:
         """The value is for the queries of all processes; the gradient is for this one's."""
         run, prior = self.feeder.store.run, self.model.all_queries
         processes = run.accelerator.num_processes
-        sums = everyones + processes * (mine - mine.detach())
+        sums = run.total(mine) + processes * (mine - mine.detach())
         value = losses.gaussian_kl(*moments(sums), prior.mean, prior.variance)
         return value / (processes * run.options.gradient_accumulation_steps)
 
     def end_step(self) -> None:
-        known, everything = self.feeder.store.run.total(self._sums)
-        self.model.known.update(known)
-        self.model.all_queries.update(everything)
-        self._sums.zero_()
+        self.unknowns.end_step()
