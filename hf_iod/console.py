@@ -2,13 +2,20 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
 
 from hf_iod.errors import OptionError
+
+T = TypeVar("T")
+# Also told of progress, as (done, total) and a title; the demo draws its bar from this.
+PROGRESS_LISTENER: ContextVar[Callable[[tuple[int, int], str], object] | None] = ContextVar(
+    "progress listener", default=None
+)
 
 
 def is_main_process() -> bool:
@@ -20,19 +27,15 @@ def say(message: str) -> None:
         tqdm.write(message, file=sys.stderr)
 
 
-def progress(items: Iterable[Any], title: str, total: int, initial: int = 0) -> Any:
+def progress(items: Iterable[T], title: str, total: int, initial: int = 0) -> Iterator[T]:
     pause = 0.2 if sys.stderr.isatty() else 30  # a log file gets a line now and then
-    quiet = not is_main_process()
-    return tqdm(
-        items,
-        title,
-        total,
-        False,
-        initial=initial,
-        disable=quiet,
-        mininterval=pause,
-        maxinterval=60,
-    )
+    settings = {"initial": initial, "mininterval": pause, "maxinterval": 60, "leave": False}
+    listener = PROGRESS_LISTENER.get()
+    bar = tqdm(items, title, total, disable=not is_main_process(), **settings)
+    for done, item in enumerate(bar, initial):
+        if listener:
+            listener((done, total), title)
+        yield item
 
 
 def output_folder(path: Any) -> Path:

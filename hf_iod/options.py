@@ -55,6 +55,8 @@ class Options(BaseModel):
             problem = error.errors()[0]
             if not problem["loc"]:
                 raise OptionError(problem["msg"].removeprefix("Value error, ")) from None
+            if problem["type"] == "missing":
+                raise OptionError(f"{flag_of(str(problem['loc'][0]))} is required.") from None
             choices = str(problem.get("ctx", {}).get("expected", "")).split("'")[1::2]
             hint = suggestion(str(problem["input"]), choices)
             where = f"{flag_of(str(problem['loc'][0]))} {problem['input']!r}"

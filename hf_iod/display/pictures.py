@@ -29,7 +29,7 @@ def draw_boxes(image: Image.Image, boxes: Sequence[tuple[str, str, Corners]]) ->
     """Each box is (class, caption, corners). An unknown object is dashed, in black and white."""
     picture = image.convert("RGB")
     pen, unit = ImageDraw.Draw(picture), max(max(picture.size) / 640, 0.7)
-    font, width = _font(round(12 * unit)), max(round(2 * unit), 1)
+    font, width = _font(round(14 * unit)), max(round(2 * unit), 1)
     for name, _, (x0, y0, x1, y1) in boxes:
         pen.rectangle((x0, y0, max(x0, x1), max(y0, y1)), outline=colour_of(name), width=width)
         if name == UNKNOWN:

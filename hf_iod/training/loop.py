@@ -64,8 +64,7 @@ def train(run: Run, objective: Objective, stage: Stage, checkpoint: Checkpoint) 
         optimizer = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, foreach=True)
         wrapped, optimizer = run.accelerator.prepare(objective, optimizer)
         done = checkpoint.restore(objective, optimizer, run.accelerator.scaler)
-        bar = progress(range(done, stage.steps), stage.name, stage.steps, done)
-        for index in bar:
+        for index in progress(range(done, stage.steps), stage.name, stage.steps, done):
             for group in optimizer.param_groups:
                 group["lr"] = group["peak"] * _schedule(index, stage.steps)
             terms = _backward(run, wrapped, stage, index)
@@ -73,7 +72,6 @@ def train(run: Run, objective: Objective, stage: Stage, checkpoint: Checkpoint) 
             optimizer.step()
             optimizer.zero_grad()
             objective.end_step()
-            bar.set_postfix(loss=f"{sum(terms.values()):.3f}", refresh=False)
             run.log({f"{stage.name}/{name}": value for name, value in terms.items()})
             if run.is_main and ((index + 1) % run.options.checkpoint_every == 0):
                 checkpoint.save(index + 1, objective, optimizer, run.accelerator.scaler)

@@ -8,6 +8,7 @@ from typing import Any
 
 import gradio as gr
 
+from hf_iod.console import PROGRESS_LISTENER
 from hf_iod.errors import HfIodError
 from hf_iod.methods.auto import open_model
 from hf_iod.training.run import plain_run
@@ -59,9 +60,10 @@ def teach_tab(served: Served) -> None:
         path: str | None,
         name: str,
         earlier: Taught | None,
-        _: Any = gr.Progress(track_tqdm=True),  # noqa: B008
+        bar: Any = gr.Progress(),  # noqa: B008
     ) -> tuple[Any, ...]:
         taught = Taught(tempfile.TemporaryDirectory(prefix="hf-iod-"))
+        listening = PROGRESS_LISTENER.set(bar)
         try:
             if not path:
                 raise HfIodError("Upload a zip file first.")
@@ -69,6 +71,8 @@ def teach_tab(served: Served) -> None:
         except HfIodError as error:
             _discard(taught)
             return earlier, views.problem(error), gr.skip(), gr.skip()
+        finally:
+            PROGRESS_LISTENER.reset(listening)
         _discard(earlier)
         zipped = shutil.make_archive(str(taught.folder), "zip", taught.folder.parent, "model")
         return (

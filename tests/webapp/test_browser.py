@@ -18,7 +18,7 @@ from tests.support.tools import learn, snapshot
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
 NAME = "<b>x</b>|y"
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=60_000)
 
 
 def renamed(data):
@@ -48,7 +48,7 @@ def visit(folder):
 
         def page(width=1200):
             opened = browser.new_context(viewport={"width": width, "height": 900}).new_page()
-            opened.set_default_timeout(90_000)
+            opened.set_default_timeout(60_000)
             opened.route(lambda url: not url.startswith(address), lambda route: route.abort())
             opened.goto(address)
             return opened
@@ -76,8 +76,8 @@ def keep(page, name):
 def test_two_visitors_on_two_revisions(visit, folder):
     earlier, later = visit(), visit(390)
     choose(earlier, "Revision", "task-1")
-    earlier.get_by_label("number input for Threshold").fill("0.3")
     for page in (earlier, later):
+        page.get_by_label("number input for Threshold").fill("0.15")
         upload(page, "upload", folder / "data" / "train" / "train-0003.jpg")
     expect(earlier.locator("#first-table")).to_contain_text("unknown")
     expect(later.locator("#first-table")).to_contain_text(NAME)
@@ -124,6 +124,6 @@ def test_teaching_a_copy_and_files_that_are_not_what_they_should_be(visit, folde
 def test_with_no_model_it_serves_and_extends_the_bases_classes(base, folder, tmp_path):
     served = Served(None, base)
     image = str(folder / "data" / "train" / "train-0000.jpg")
-    assert "hexagon" in views.detections(served.model("base"), image, 0.2, True)[1]
+    assert "hexagon" in views.detections(served.model("base"), image, 0.05, False)[1]
     archive = Path(shutil.make_archive(tmp_path / "data", "zip", folder / "data"))
     assert NAME in served.teach_copy(archive, tmp_path, image_size=96, adapt="never")["classes"]

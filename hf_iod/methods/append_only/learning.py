@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from hf_iod.methods.append_only.model import AppendOnlyDetector
 
 TUNING_SHARE = 0.15
-ENOUGH_RECALL = 90.0
+ENOUGH_RECALL, AMPLE_RECALL = 90.0, 95.0
+LOW_AP, OBJECTS_TO_JUDGE = 80.0, 30
 WORTHWHILE_GAIN = 2.0  # points of AP
 NEW_PASS_MARGIN = 2.0  # points of recall that a branch must gain if no class makes it run yet
 SURVEY_IMAGES = 150
@@ -125,13 +126,12 @@ def _best_attempt(
         lesson.decide("Training a new branch, as asked.")
         return _attempt(model, lesson, _new_branch(model, lesson, branch, fitting), tuning)
     present = _attempt(model, lesson, branch, tuning)
-    if adapt == "never" or recall >= ENOUGH_RECALL:
-        lesson.decide(f"No new branch: {'as asked' if adapt == 'never' else 'that is enough'}.")
+    held_out = [sample for sample, held in zip(lesson.samples, tuning, strict=True) if held]
+    objects = sum(len(sample.only(lesson.classes).boxes) for sample in held_out)
+    wanted, reason = (False, "as asked") if adapt == "never" else _verdict(recall, present, objects)
+    lesson.decide(f"{'Trying a new branch' if wanted else 'No new branch'}: {reason}.")
+    if not wanted:
         return present
-    if present.choice.ap is None:
-        lesson.decide("No new branch: there are too few objects to tell whether one would help.")
-        return present
-    lesson.decide(f"That is under {ENOUGH_RECALL:.0f}%, so a new branch is tried.")
     trained_before = set(lesson.trained)
     adapted = _attempt(model, lesson, _new_branch(model, lesson, branch, fitting), tuning)
     before, after = present.choice.ap, adapted.choice.ap or 0.0
@@ -144,6 +144,19 @@ def _best_attempt(
         model.drop_last_branch()
         lesson.trained = trained_before
     return adapted if keep else present
+
+
+def _verdict(recall: float, present: Attempt, held_out_objects: int) -> tuple[bool, str]:
+    """Whether a new branch is worth its minutes, and why."""
+    ap = present.choice.ap
+    if recall < ENOUGH_RECALL:
+        if ap is None:
+            return False, "there are too few objects to tell whether one would help"
+        return True, f"that is under {ENOUGH_RECALL:.0f}%"
+    # Among a hundred boxes, some land on an object by luck. Low AP gives such recall away.
+    if recall < AMPLE_RECALL and held_out_objects >= OBJECTS_TO_JUDGE and (ap or 0) < LOW_AP:
+        return True, f"that is barely enough, and AP on held-out training images is {ap or 0:.0f}"
+    return False, "that is enough"
 
 
 def _new_branch(

@@ -36,6 +36,7 @@ class Choice:
     prior: Prior
     slope: float = 1.0
     shift: float = 0.0
+    duplicate_weight: float = DUPLICATE_WEIGHT
     ap: float | None = None  # on the held-out training images, where there are enough of them
 
 
@@ -102,7 +103,8 @@ def choose(table: Table, tuning_objects: Counter[int]) -> Choice:
     scored = [label for label in sorted(tuning_objects) if label in solvable]
     if wanted[scored].sum() < MIN_TUNING_OBJECTS:
         enough = tuning_objects.total() >= MIN_TUNING_OBJECTS
-        return Choice(DEFAULT_PRIOR, ap=0.0 if enough else None)
+        # With nothing to calibrate on, second boxes must not be allowed to drag scores down.
+        return Choice(DEFAULT_PRIOR, duplicate_weight=0, ap=0.0 if enough else None)
     wanted, weights, held_out = wanted[scored], weights[scored], table.features[table.held_out]
     results = []
     for prior, (rows, bias) in zip(PRIORS, _solve(table, PRIORS, ~table.held_out), strict=True):
@@ -110,18 +112,22 @@ def choose(table: Table, tuning_objects: Counter[int]) -> Choice:
         loss, slope, shift = _calibrate(logits, wanted, weights)
         counts = [tuning_objects[label] for label in scored]
         ap = sum(map(_average_precision, logits, wanted, weights, counts)) / len(tuning_objects)
-        results.append((loss, Choice(prior, slope, shift, 100 * ap)))
+        results.append((loss, Choice(prior, slope, shift, ap=100 * ap)))
     return min(results, key=lambda result: result[0])[1]
 
 
 def solve_rows(table: Table, choice: Choice) -> tuple[Tensor, Tensor]:
     """Calibrated rows from all the examples, for features that are not centred."""
-    [(rows, bias)] = _solve(table, [choice.prior], torch.ones_like(table.held_out))
+    [(rows, bias)] = _solve(
+        table, [choice.prior], torch.ones_like(table.held_out), choice.duplicate_weight
+    )
     return choice.slope * rows, choice.slope * (bias - rows @ table.mean) + choice.shift
 
 
-def _solve(table: Table, priors: Sequence[Prior], used: Tensor) -> list[tuple[Tensor, Tensor]]:
-    wanted, weights = table.targets(DUPLICATE_WEIGHT)
+def _solve(
+    table: Table, priors: Sequence[Prior], used: Tensor, duplicate_weight: float = DUPLICATE_WEIGHT
+) -> list[tuple[Tensor, Tensor]]:
+    wanted, weights = table.targets(duplicate_weight)
     blocks = table.features.tensor_split([table.decoder_width], 1)
     deviations = [
         block.norm(dim=0).square().mean().div(len(block)).sqrt() + 1e-8 for block in blocks
