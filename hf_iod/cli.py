@@ -1,6 +1,7 @@
 """The `hf-iod` command: it parses and prints, and nothing else."""
 
 import argparse
+import io
 import json
 import os
 import sys
@@ -86,6 +87,8 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     # PyTorch reads this once. Huge pages spare a tenth of the backbone's time on Linux.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a class name's script
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _run(list(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:  # as with `| head`

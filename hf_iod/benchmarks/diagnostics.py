@@ -91,7 +91,8 @@ def _embedded(points: list[tuple[str, Array]]) -> tuple[list[str], Array]:
 def adapter_strengths(model: IncrementalDetector) -> dict[str, dict[str, float]]:
     """For each adapter, in each task that trained it: the Frobenius norm of its update by layer."""
     strengths: dict[str, dict[str, float]] = {}
-    gates, before = model.adapter_gates(), {}
+    gates = model.adapter_gates()
+    before: dict[str, Tensor] = {}
     for revision in model.history.manifest.revisions:
         tensors = model.history.until(revision).tensors()
         squares: dict[str, Any] = defaultdict(lambda: defaultdict(float))

@@ -31,6 +31,8 @@ def _parsing(path: Path, limit_mb: int) -> Iterator[None]:
         raise DatasetError(f"{path}: nested deeper than the limit") from None
     except UnicodeError:
         raise DatasetError(f"{path}: the text is not UTF-8; save it as UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise DatasetError(f"{path}: not valid JSON ({error})") from None
     except yaml.YAMLError as error:
         raise DatasetError(f"{path}: not valid YAML ({' '.join(str(error).split())})") from None
     except (OSError, ValueError, etree.XMLSyntaxError) as error:

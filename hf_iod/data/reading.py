@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hf_iod.console import say
 from hf_iod.data.checker import check
 from hf_iod.data.formats import json_files, voc, yolo
 from hf_iod.data.records import Corpus, Reading
@@ -25,7 +26,10 @@ def read_dataset(
     """Read and check a folder, an annotation file, a Hub dataset id or a `datasets` object."""
     from hf_iod.data.formats import hf_datasets  # slow to import, so only when needed
 
-    return hf_datasets.to_dataset_dict(read_corpus(data, skip_bad=skip_bad, box_format=box_format))
+    corpus = read_corpus(data, skip_bad=skip_bad, box_format=box_format)
+    if corpus.notes:
+        say(corpus.summary())
+    return hf_datasets.to_dataset_dict(corpus)
 
 
 def read_corpus(

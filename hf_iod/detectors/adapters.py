@@ -19,6 +19,9 @@ class MergingLinear(Linear):
     PEFT's own merge writes into the base's weight, which every branch shares.
     """
 
+    lora_A: Any
+    lora_B: Any
+    base_layer: Any
     _merged: tuple[object, Tensor] | None = None
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -35,7 +38,7 @@ class MergingLinear(Linear):
 
 def add_lora(
     holder: nn.Module, name: str, rank: int, pattern: str, gated: bool = False
-) -> dict[str, LoraLayer]:
+) -> dict[str, Any]:
     """Adapt the projections whose names match `pattern`. Every weight is left frozen.
 
     `gated` adapters may be several to a layer, and have their scale changed from pass to pass.
@@ -57,7 +60,7 @@ def add_lora(
         warnings.filterwarnings("ignore", "Already found a `peft_config`")
         inject_adapter_in_model(config, holder, adapter_name=name)
     holder.requires_grad_(False).eval()
-    return {path: holder.get_submodule(path) for path in targets}  # type: ignore[misc]
+    return {path: holder.get_submodule(path) for path in targets}
 
 
 def lora_parameters(module: nn.Module) -> list[nn.Parameter]:

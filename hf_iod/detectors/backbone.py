@@ -23,7 +23,7 @@ class Backbone(nn.Module):
         self.fast = fast and any(name in kind for name in _FOLDABLE)
         if self.fast:
             fold_batch_norms(network)
-            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            network.to(memory_format=torch.channels_last)
 
     def forward(self, pixel_values: Tensor) -> list[Tensor]:
         if self.fast:

@@ -14,7 +14,8 @@ _STAGES = ["stage2", "stage3", "stage4"]
 
 def deformable_on(folder: Path) -> Any:
     """The same transformer every time, so that task 1 starts from a known place."""
-    backbone, report = transformers.PvtV2Backbone.from_pretrained(
+    loader: Any = transformers.PvtV2Backbone
+    backbone, report = loader.from_pretrained(
         folder, out_features=_STAGES, out_indices=None, output_loading_info=True
     )
     if report["missing_keys"]:

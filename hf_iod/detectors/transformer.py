@@ -19,6 +19,8 @@ from transformers.modeling_outputs import BaseModelOutput
 Ranker = Callable[[Tensor, Tensor], Tensor]
 """First-stage features [B, T, D] and the base's own ranking [B, T] to a new ranking [B, T]."""
 
+PER_QUERY = ("hidden", "boxes", "base_logits", "objectness")
+
 
 @dataclass
 class Queries:
@@ -34,10 +36,14 @@ class Queries:
     token_ranking: Tensor | None = None  # [B, T]
     encoded: Any = None  # lets another pass skip the encoder
 
+    @staticmethod
+    def of(part: Callable[[str], Tensor]) -> "Queries":
+        """Queries from a function that gives each of their PER_QUERY tensors by name."""
+        return Queries(part("hidden"), part("boxes"), part("base_logits"), part("objectness"))
+
     def select(self, index: Tensor) -> "Queries":
         """Some of the queries, the same in every image."""
-        parts = self.hidden, self.boxes, self.base_logits, self.objectness
-        return Queries(*(part[:, index] for part in parts))
+        return Queries.of(lambda name: getattr(self, name)[:, index])
 
     def encoder_features(self) -> Tensor:
         """[B, positions, C]; of the coarsest level, where the encoder returns maps."""

@@ -50,9 +50,8 @@ def scatter_panels(panels: Mapping[str, tuple[list[str], Array]]) -> Figure:
             style = {"color": palette(index % palette.N), "marker": "o^sx"[index // palette.N % 4]}
             axes.scatter(*mine.T, s=12, label=_plain(name), **style)
     if names:
-        figure.legend(
-            *axes.get_legend_handles_labels(), loc="outside right", ncols=1 + len(names) // 28
-        )
+        handles, texts = axes.get_legend_handles_labels()
+        figure.legend(handles, texts, loc="outside right center", ncols=1 + len(names) // 28)
     return figure
 
 
@@ -68,7 +67,7 @@ def strength_bars(strengths: Mapping[str, Mapping[str, float]]) -> Figure:
         places = [layers.index(layer) - 0.4 + (index + 0.5) * width for layer in by_layer]
         axes.bar(places, list(by_layer.values()), width, label=name)
     axes.set_xticks(range(len(layers)), layers, rotation=45, ha="right")
-    figure.legend(loc="outside right")
+    figure.legend(loc="outside right center")
     return figure
 
 

@@ -25,7 +25,7 @@ def _register(model: Any) -> None:
     config = model.config_class
     AutoConfig.register(config.model_type, config)
     AutoModelForObjectDetection.register(config, model)
-    processors = dict.fromkeys(("torchvision", "pil"), IncrementalImageProcessor)
+    processors: dict[str, type] = dict.fromkeys(("torchvision", "pil"), IncrementalImageProcessor)
     AutoImageProcessor.register(config, image_processor_classes=processors)
     # Without this, the pipeline works but logs that the model is not supported.
     MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES[config.model_type] = model.__name__

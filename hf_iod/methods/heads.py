@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,7 +33,8 @@ def new_rows(width: int, count: int) -> nn.Linear:
 class GrowingHead(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.width, self.tasks = width, nn.ModuleList()
+        self.width = width
+        self.tasks: Any = nn.ModuleList()
 
     def grow(self, count: int) -> None:
         self.tasks.append(new_rows(self.width, count))

@@ -17,7 +17,7 @@ from hf_iod.training.frames import FeatureStore
 from hf_iod.training.loop import Objective, Stage, slots, train
 from hf_iod.training.run import Run
 
-OptionsT = TypeVar("OptionsT", bound=LearnOptions)
+OptionsT = TypeVar("OptionsT", bound=LearnOptions, covariant=True)
 Groups = list[tuple[list[nn.Parameter], float]]
 MIN_EPOCH = 25  # steps: a handful of images needs more passes than a thousand do
 

@@ -43,6 +43,7 @@ class IncrementalConfig(PreTrainedConfig):
 class IncrementalDetector(PreTrainedModel):
     """A method subclasses this, and fills in `build`, `grow`, `learn` and `score`."""
 
+    config_class: Any
     main_input_name = "pixel_values"
     _supports_sdpa = True
     needs_pretrained_transformer: ClassVar[bool] = True

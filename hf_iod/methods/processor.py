@@ -31,12 +31,13 @@ class IncrementalImageProcessor(BaseImageProcessor):
         self.longest_side, self.square = longest_side, square
         self.mean, self.std = list(mean), list(std)
 
-    def preprocess(self, images: Any, return_tensors: Any = "pt", **_: Any) -> BatchFeature:  # type: ignore[override]
+    def preprocess(self, images: Any, return_tensors: Any = "pt", **_: Any) -> BatchFeature:
         """Images of several sizes are padded and masked; the model cuts the padding off again."""
         form = InputFormat(self.longest_side, self.square, tuple(self.mean), tuple(self.std))
+        given: Any = make_flat_list_of_images(images)
         pictures = [
             load_image(image if isinstance(image, Image.Image) else to_pil_image(image))
-            for image in make_flat_list_of_images(images)  # type: ignore[union-attr]
+            for image in given
         ]
         values = [form.normalize(form.resize(picture)) for picture in pictures]
         height, width = (max(value.shape[axis] for value in values) for axis in (1, 2))

@@ -55,6 +55,10 @@ def overlaps(first: Array, second: Array, of_first: bool = False) -> Array:
     return shared / np.maximum(whole, 1e-12)
 
 
+def any_over_half(table: Array) -> Array:
+    return table.max(1, initial=0) > 0.5
+
+
 def covered(objects: Sequence[Box], boxes_xyxy: Array) -> Array:
     """For each object, whether any box has an IoU over 0.5 with it: class-agnostic recall."""
-    return (overlaps(corners(objects), boxes_xyxy) > 0.5).any(1)
+    return any_over_half(overlaps(corners(objects), boxes_xyxy))

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hf_iod.data.records import UNKNOWN, Box
-from hf_iod.metrics.boxes import Array, Detections, corners, overlaps
-
-IOU = 0.5
+from hf_iod.metrics.boxes import Array, Detections, any_over_half, corners, overlaps
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ def curves(
     for found, truth in zip(detections, objects, strict=True):
         found = found.select(np.argsort(-found.scores, kind="stable"))
         unknown = corners(box for box in truth if box.name == UNKNOWN)
-        on_unknown = (overlaps(found.boxes_xyxy, unknown) > IOU).any(1)
+        on_unknown = any_over_half(overlaps(found.boxes_xyxy, unknown))
         for name in set(found.labels).intersection(classes):
             mine = found.labels == name
             true, false = _match(found.boxes_xyxy[mine], [b for b in truth if b.name == name])
@@ -60,9 +58,9 @@ def _match(boxes: Array, truth: list[Box]) -> tuple[Array, Array]:
     single = [box for box in truth if not box.crowd]
     crowds = corners(box for box in truth if box.crowd)
     true = np.zeros(len(boxes), bool)
-    false = ~(overlaps(boxes, crowds, of_first=True) > IOU).any(1)
+    false = ~any_over_half(overlaps(boxes, crowds, of_first=True))
     iou, taken = overlaps(boxes, corners(single)), set()
-    for index in np.flatnonzero((iou > IOU).any(1)):
+    for index in np.flatnonzero(any_over_half(iou)):
         best = int(iou[index].argmax())
         if single[best].difficult:
             false[index] = False

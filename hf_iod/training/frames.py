@@ -17,13 +17,12 @@ from hf_iod.data.records import Sample
 from hf_iod.data.transforms import InputFormat
 from hf_iod.detectors.adapters import learned_state
 from hf_iod.detectors.backbone import Backbone
-from hf_iod.detectors.transformer import Queries
+from hf_iod.detectors.transformer import PER_QUERY, Queries
 from hf_iod.training.cache import content_key, map_names, pack_maps, unpack_maps
 from hf_iod.training.run import Run
 
 T = TypeVar("T")
 R = TypeVar("R")
-_QUERY_FIELDS = ("hidden", "boxes", "base_logits", "objectness")
 
 
 class Frames:
@@ -134,9 +133,9 @@ class CachedFrames(Frames):
         key = content_key(self._key, "queries", self._digests.of(path))
         if (saved := self._cache.get(key)) is None:
             queries = path(self.maps)
-            saved = {name: getattr(queries, name).clone() for name in _QUERY_FIELDS}
+            saved = {name: getattr(queries, name).clone() for name in PER_QUERY}
             self._cache.put(key, saved)
-        return Queries(*(saved[name].to(self._device) for name in _QUERY_FIELDS))
+        return Queries.of(lambda name: saved[name].to(self._device))
 
 
 def read_ahead(read: Callable[[T], R], items: Iterable[T], ahead: int = 4) -> Iterator[R]:

@@ -60,7 +60,9 @@ def predict_with(
             results[path]["error"] = str(error)
             say(str(error))
             return None
-        return _Loaded(path, image.size, manifest.input_format.resize(image), writer and image)
+        return _Loaded(
+            path, image.size, manifest.input_format.resize(image), image if writer else None
+        )
 
     loaded = filter(None, progress(read_ahead(load, paths), "predicting", len(paths)))
     for batch in _batches(loaded, 1 if model.device.type == "cpu" else _GPU_BATCH):

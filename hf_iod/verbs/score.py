@@ -44,7 +44,7 @@ def score(predictions: Any, data: Any, **options: Any) -> Scores:
 
 def _checked(entries: Any) -> list[tuple[str, Detections]]:
     checked = []
-    for index, entry in enumerate(entries if isinstance(entries, list) else [None]):
+    for index, entry in enumerate(entries if isinstance(entries, list) else [{}]):
         try:
             found = Detections.from_json(entry["detections"])
             if not (np.isfinite(found.scores).all() and np.isfinite(found.boxes_xyxy).all()):

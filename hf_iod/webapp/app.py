@@ -103,7 +103,7 @@ def _detect_tab(served: Served) -> None:
             updates += [gr.Column(visible=shown), gr.Image(image, label=revision), table]
         return updates
 
-    inputs = [upload, first, second, threshold, unknown]
+    inputs: list[Any] = [upload, first, second, threshold, unknown]
     changes = [control.change for control in inputs]
     gr.on(
         changes,

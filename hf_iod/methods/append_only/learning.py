@@ -134,7 +134,7 @@ def _best_attempt(
         return present
     trained_before = set(lesson.trained)
     adapted = _attempt(model, lesson, _new_branch(model, lesson, branch, fitting), tuning)
-    before, after = present.choice.ap, adapted.choice.ap or 0.0
+    before, after = present.choice.ap or 0.0, adapted.choice.ap or 0.0
     keep = after >= before + WORTHWHILE_GAIN
     lesson.decide(
         f"The new branch is {'kept' if keep else 'dropped'}: on held-out training images, it "

@@ -78,7 +78,7 @@ class DualPathDetector(IncrementalDetector):
             queries = self.path(frames.maps) if "first" in heads else self.path.read(frames)
             count = sum(box.name in lesson.classes and not box.crowd for box in sample.boxes)
             for stage, head in heads.items():
-                features = (queries.tokens if stage == "first" else queries.hidden)[0]
+                features = getattr(queries, "tokens" if stage == "first" else "hidden")[0]
                 moments[stage].add(features, head.tasks[-1](features), count)
         for each in moments.values():
             each.store(lesson.run)

@@ -1,6 +1,7 @@
 """REAL-OW's adapters: a fixed orthonormal down-projection, and an up-projection from zero."""
 
 import re
+from typing import Any
 
 import torch
 from peft.tuners.lora import LoraLayer
@@ -16,7 +17,7 @@ class AdapterSet:
 
     def __init__(self, holder: nn.Module, name: str, rank: int, pattern: str) -> None:
         self.name = name
-        by_layer: dict[str, list[LoraLayer]] = {}
+        by_layer: dict[str, list[Any]] = {}
         for path, module in add_lora(holder, name, rank, pattern, gated=True).items():
             nn.init.orthogonal_(module.lora_A[name].weight)
             layer = re.match(r".*\.\d+\.", path)

@@ -1,7 +1,6 @@
 """The transformer with REAL-OW's adapters, and the passes that can be made through it."""
 
 import threading
-from dataclasses import fields
 from typing import Any
 
 import torch
@@ -85,8 +84,7 @@ class Passes(nn.Module):
         latest = self.decode(maps)
         earlier = range(len(self.specific) - 1 if self.separate else 0)
         passes = [*(self.decode(maps, task, latest.encoded) for task in earlier), latest]
-        names = [field.name for field in fields(Queries)[:4]]
-        return Queries(*(torch.cat([getattr(each, name) for each in passes], 1) for name in names))
+        return Queries.of(lambda n: torch.cat([getattr(each, n) for each in passes], 1))
 
     def read_latest(self, frames: Frames) -> Queries:
         return self.decode(frames.maps)
