@@ -21,6 +21,9 @@ class DeformableDetr(Transformer):
     def own_ranking(self, proposal_scores: Tensor) -> Tensor:
         return proposal_scores[..., 0]
 
+    def proposal_row(self) -> Tensor:
+        return self.network.model.decoder.class_embed[-1].weight[0]
+
     def box_projections(self) -> str:
         layers = self.network.config.decoder_layers
         return rf"network\.(bbox_embed\.{layers - 1}|model\.decoder\.bbox_embed\.{layers})\..*"

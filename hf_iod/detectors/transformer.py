@@ -132,6 +132,11 @@ class Transformer(nn.Module):
     def own_ranking(self, proposal_scores: Tensor) -> Tensor:
         return proposal_scores.amax(-1)
 
+    def proposal_row(self) -> Tensor:
+        """One direction in the first stage's features that ranks about as the base does."""
+        heads: Any = self.proposal_heads()
+        return heads[0].weight.mean(0)
+
     def box_projections(self) -> str:
         """A pattern for the further layers that a branch adapts to place boxes its own way."""
         raise NotImplementedError

@@ -2,7 +2,6 @@
 
 import colorsys
 import math
-import zlib
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -18,42 +17,52 @@ Corners = Sequence[float]
 _TILE = 480
 
 
-def draw_detections(image: Image.Image, detections: Detections) -> Image.Image:
+def draw_detections(
+    image: Image.Image, detections: Detections, classes: Sequence[str]
+) -> Image.Image:
     rows = zip(detections.labels, detections.scores, detections.boxes_xyxy, strict=True)
     return draw_boxes(
-        image, [(name, f"{name} {score:.2f}", box) for name, score, box in rows][::-1]
+        image, [(name, f"{name} {score:.2f}", box) for name, score, box in rows][::-1], classes
     )
 
 
-def draw_boxes(image: Image.Image, boxes: Sequence[tuple[str, str, Corners]]) -> Image.Image:
+def draw_boxes(
+    image: Image.Image, boxes: Sequence[tuple[str, str, Corners]], classes: Sequence[str]
+) -> Image.Image:
     """Each box is (class, caption, corners). An unknown object is dashed, in black and white."""
     picture = image.convert("RGB")
     pen, unit = ImageDraw.Draw(picture), max(max(picture.size) / 640, 0.7)
     font, width = _font(round(14 * unit)), max(round(2 * unit), 1)
     for name, _, (x0, y0, x1, y1) in boxes:
-        pen.rectangle((x0, y0, max(x0, x1), max(y0, y1)), outline=colour_of(name), width=width)
+        pen.rectangle(
+            (x0, y0, max(x0, x1), max(y0, y1)), outline=colour_of(name, classes), width=width
+        )
         if name == UNKNOWN:
             _dashes(pen, (x0, y0, x1, y1), 7 * unit, width)
     for name, caption, (x0, y0, _, _) in boxes:
         text_width, text_height = pen.textlength(caption, font) + 4, font.size + 4
         left, top = max(min(x0, picture.width - text_width), 0), max(y0 - text_height, 0)
-        pen.rectangle((left, top, left + text_width, top + text_height), fill=colour_of(name))
+        pen.rectangle(
+            (left, top, left + text_width, top + text_height), fill=colour_of(name, classes)
+        )
         pen.text((left + 2, top + 1), caption, "white" if name == UNKNOWN else "black", font)
     return picture
 
 
-def colour_of(name: str) -> tuple[int, ...]:
-    """A class has the same colour in every picture and revision."""
+def colour_of(name: str, classes: Sequence[str]) -> tuple[int, ...]:
+    """Neighbours in `classes` get far-apart hues, and a class keeps its own in later revisions."""
     if name == UNKNOWN:
         return 0, 0, 0
-    hue, shade = divmod(zlib.crc32(name.encode()) % 720, 2)
+    index = classes.index(name)
+    hue, shade = (50 + 137.5 * index) % 360, index // 5 % 2
     return tuple(
-        round(255 * part) for part in colorsys.hls_to_rgb(hue / 360, 0.6 + 0.15 * shade, 1)
+        round(255 * part) for part in colorsys.hls_to_rgb(hue / 360, 0.65 + 0.15 * shade, 1)
     )
 
 
 def labels_sheet(samples: Sequence[Sample], images: Sequence[Image.Image] = ()) -> Image.Image:
     """Samples side by side with their labels. `images` stand in for their files, at any size."""
+    classes = sorted({box.name for sample in samples for box in sample.boxes})
     columns = min(len(samples), 4)
     sheet = Image.new("RGB", (columns * _TILE, math.ceil(len(samples) / columns) * _TILE), "white")
     for index, sample in enumerate(samples):
@@ -69,7 +78,7 @@ def labels_sheet(samples: Sequence[Sample], images: Sequence[Image.Image] = ()) 
             column * _TILE + (_TILE - tile.width) // 2,
             row * _TILE + (_TILE - tile.height) // 2,
         )
-        sheet.paste(draw_boxes(tile, boxes), corner)
+        sheet.paste(draw_boxes(tile, boxes, classes), corner)
     return sheet
 
 

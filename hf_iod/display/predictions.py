@@ -21,8 +21,8 @@ _MAX_STEM = 200
 
 
 class PredictionWriter:
-    def __init__(self, folder: Path, inputs: Iterable[Path]) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, inputs: Iterable[Path], classes: list[str]) -> None:
+        self._folder, self._classes = folder, classes
         self._taken = {str(path.resolve()).casefold() for path in inputs}
         self._images: list[dict[str, Any]] = []
         self._detections: list[Detections] = []
@@ -31,15 +31,15 @@ class PredictionWriter:
         names = self._names(path.stem[:_MAX_STEM], PICTURE_SUFFIX)
         target = next(name for name in names if str(name.resolve()).casefold() not in self._taken)
         self._taken.add(str(target.resolve()).casefold())
-        draw_detections(image, detections).save(target, quality=90)
+        draw_detections(image, detections, self._classes).save(target, quality=90)
         size = {"width": image.width, "height": image.height}
         self._images.append(
             {"id": len(self._images) + 1, "file_name": str(path.absolute()), **size}
         )
         self._detections.append(detections)
 
-    def finish(self, classes: list[str]) -> Path:
-        ids = {name: index for index, name in enumerate([*classes, UNKNOWN], 1)}
+    def finish(self) -> Path:
+        ids = {name: index for index, name in enumerate([*self._classes, UNKNOWN], 1)}
         annotations: list[dict[str, Any]] = []
         for image, detections in zip(self._images, self._detections, strict=True):
             for found in detections.to_json():

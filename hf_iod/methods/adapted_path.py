@@ -69,8 +69,9 @@ class PathObjective(Objective):
 
 
 def grow_heads(path: AdaptedPath, head: GrowingHead, count: int) -> None:
-    for each in filter(None, (head, path.proposal_head)):
-        each.grow(count)
+    head.grow(count)
+    if path.proposal_head:
+        path.proposal_head.grow(count, path.transformer.proposal_row())
 
 
 def train_path(

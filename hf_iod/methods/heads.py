@@ -36,8 +36,11 @@ class GrowingHead(nn.Module):
         self.width = width
         self.tasks: Any = nn.ModuleList()
 
-    def grow(self, count: int) -> None:
+    def grow(self, count: int, start: Tensor | None = None) -> None:
+        """A first stage's rows `start` from the base's, or early proposals would be arbitrary."""
         self.tasks.append(new_rows(self.width, count))
+        if start is not None:
+            self.tasks[-1].weight.copy_(start)
 
     @property
     def class_count(self) -> int:

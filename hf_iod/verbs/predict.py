@@ -50,7 +50,11 @@ def predict_with(
     model: IncrementalDetector, paths: list[Path], settings: PredictOptions
 ) -> list[dict[str, Any]]:
     manifest = model.history.manifest
-    writer = PredictionWriter(output_folder(settings.out), paths) if settings.out else None
+    writer = (
+        PredictionWriter(output_folder(settings.out), paths, manifest.classes)
+        if settings.out
+        else None
+    )
     results: dict[Path, dict[str, Any]] = {p: {"image": str(p), "detections": []} for p in paths}
 
     def load(path: Path) -> _Loaded | None:
@@ -76,7 +80,7 @@ def predict_with(
             if writer and item.picture:
                 writer.add(item.path, item.picture, detections)
     if writer:
-        coco_file = writer.finish(manifest.classes)
+        coco_file = writer.finish()
         say(f"Wrote pictures to {settings.out}, and the detections to {coco_file}")
     return list(results.values())
 

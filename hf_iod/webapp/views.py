@@ -51,19 +51,22 @@ def detections(
     except DatasetError as error:
         return None, problem(str(error).replace(upload, Path(upload).name))
     found = detect_in(model, image, threshold, unknown)
+    classes = model.history.manifest.classes
     rows = [
-        (_class_cell(name), f"{score:.2f}", ", ".join(f"{side:.0f}" for side in box))
+        (_class_cell(name, classes), f"{score:.2f}", ", ".join(f"{side:.0f}" for side in box))
         for name, score, box in zip(found.labels, found.scores, found.boxes_xyxy, strict=True)
     ]
     scale = SHOWN_SIDE / max(image.size)  # captions are drawn at one size, whatever was uploaded
     shown = image.resize((max(round(image.width * scale), 1), max(round(image.height * scale), 1)))
-    picture = draw_detections(shown, found.of(found.labels, found.scores, found.boxes_xyxy * scale))
+    picture = draw_detections(
+        shown, found.of(found.labels, found.scores, found.boxes_xyxy * scale), classes
+    )
     nothing = "<p>Nothing was found at this threshold.</p>"
     return picture, table(["class", "score", "box"], rows) if rows else nothing
 
 
-def _class_cell(name: str) -> str:
-    kind, colour = "unknown" if name == UNKNOWN else "", colour_of(name)
+def _class_cell(name: str, classes: Sequence[str]) -> str:
+    kind, colour = "unknown" if name == UNKNOWN else "", colour_of(name, classes)
     return f"<span class='swatch {kind}' style='background: rgb{colour}'></span>{escape(name)}"
 
 

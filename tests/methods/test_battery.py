@@ -40,9 +40,11 @@ def course(request, tmp_path_factory, shapes, base_of):
     method, kind = request.param
     folder, live, reports = tmp_path_factory.mktemp("battery") / "model", [], []
     make = Start.model
+    # Two-stage heads get no steps on their own, so they need more of the others.
+    longer = {"max_steps": 40} if kind in TWO_STAGE and method != "append-only" else {}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Start, "model", lambda start: live.append(make(start)) or live[-1])
-        for classes, more in ((FIRST, {}), (SECOND, {"max_steps": 2})):
+        for classes, more in ((FIRST, longer), (SECOND, {"max_steps": 2})):
             options = SCHEDULES[method] | more
             reports.append(learn(shapes, folder, base_of(kind), method, classes=classes, **options))
     return {"method": method, "kind": kind, "folder": folder, "live": live, "reports": reports}

@@ -78,6 +78,11 @@ def pretrain(kind, folder, steps=90, most=1):
     pixels, targets = _scenes(form, most)
     with torch.no_grad():
         maps = stem.model(pixels).feature_maps
+        norms = [layer for layer in network.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
+        for norm in norms:  # one pass sets their statistics, or the signal fades on its way
+            norm.train().momentum = 1
+        transformer([level[:64] for level in maps])
+        network.eval()
     optimizer = torch.optim.AdamW([*network.parameters(), *namer.parameters()], 3e-3, foreach=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, steps, pct_start=0.1)
     for _ in range(steps):

@@ -49,7 +49,7 @@ class Passes(nn.Module):
         gates = 0.5 + torch.rand(len(self.specific[-1].layers))
         self.gates.append(nn.Parameter(gates, requires_grad=False))
         if self.proposal_head:
-            self.proposal_head.grow(class_count)
+            self.proposal_head.grow(class_count, self.transformer.proposal_row())
 
     @property
     def separate(self) -> bool:
