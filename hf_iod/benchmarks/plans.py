@@ -51,8 +51,8 @@ def split_classes(spec: TaskSpec, classes: Sequence[str]) -> list[list[str]]:
     named = [name for group in groups for name in group]
     for name in (name for name in named if name not in classes):
         raise OptionError(
-            f"--tasks must be A-B, all, or names as in cat,dog;bird. The dataset has no class "
-            f"'{name}'.{suggestion(name, classes)}"
+            f"The dataset has no class '{name}'.{suggestion(name, classes)} "
+            "--tasks takes A-B, all, or names as in cat,dog;bird."
         )
     if len(set(named)) < len(named) or not all(groups) or not groups:
         raise OptionError("--tasks: each task needs a class, and a class can be in one task only.")

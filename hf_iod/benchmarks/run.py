@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import yaml
 from torchvision.transforms.v2.functional import to_pil_image
 
 from hf_iod.benchmarks.options import BenchmarkOptions
-from hf_iod.benchmarks.plans import Plan, merged
+from hf_iod.benchmarks.plans import Plan, merged, split_classes
 from hf_iod.benchmarks.protocols import make_plan
 from hf_iod.benchmarks.report import RESULTS, Results, mean_results, results_of, write_results
 from hf_iod.console import is_main_process, output_folder, say
@@ -39,10 +40,8 @@ def benchmark(*data: Any, **options: Any) -> Results:
     )
     if not sources:
         raise OptionError("Give DATA, or `data` in the config file.")
-    for name in {"classes", "from_", "revision"} & given.keys():
-        raise OptionError(
-            f"A benchmark starts from the base and learns --tasks; leave out --{name.rstrip('_')}."
-        )
+    for name in {"from_", "revision"} & given.keys():
+        raise OptionError(f"A benchmark starts from the base; leave out --{name.rstrip('_')}.")
     if own.seeds and given.keys() & {"seed", "push_to_hub"}:
         raise OptionError(
             "--seeds makes several models, so it goes with neither --seed nor --push-to-hub."
@@ -56,11 +55,16 @@ def benchmark(*data: Any, **options: Any) -> Results:
     corpora = [
         read_corpus(s, skip_bad=settings.skip_bad, box_format=settings.box_format) for s in sources
     ]
+    for each in corpora:
+        say(each.summary())
+    if settings.classes:
+        corpus = merged(corpora)
+        corpora = [replace(corpus, classes=split_classes([settings.classes], corpus.classes)[0])]
     plan = make_plan(corpora, own, settings.train_split if "train_split" in given else None)
     plan.ap, plan.unknown = own.ap or plan.ap, own.unknown or plan.unknown
     plan.score_last_only = own.score_last_only
-    for line in [*(corpus.summary() for corpus in corpora), *plan.notes]:
-        say(line)
+    for note in plan.notes:
+        say(note)
     described = {"data": [str(s) for s in sources], **own.model_dump(exclude={"config", "seeds"})}
     dataset = fingerprint(merged(corpora))
     results = [_run(plan, start, folder, dataset, described) for folder, start in starts.items()]

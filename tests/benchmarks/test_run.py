@@ -65,10 +65,16 @@ def test_a_run_writes_everything_and_its_settings_repeat_it(shapes, options, tmp
 
 def test_means_over_seeds(shapes, options, tmp_path):
     means = hf_iod.benchmark(
-        shapes, out=tmp_path, tasks="2-2", seeds="3,4", score_last_only=True, **options
+        shapes,
+        out=tmp_path,
+        classes="star,disc",
+        tasks="1-1",
+        seeds="3,4",
+        score_last_only=True,
+        **options,
     )
     runs = [json.loads((tmp_path / f"seed-{seed}" / "results.json").read_text()) for seed in (3, 4)]
-    assert means["tasks"][0]["map50"] is None
+    assert (means["tasks"][0]["classes"], means["tasks"][0]["map50"]) == (["star"], None)
     assert means["tasks"][1]["map50"] == pytest.approx(
         sum(each["tasks"][1]["map50"] for each in runs) / 2
     )

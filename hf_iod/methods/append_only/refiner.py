@@ -40,12 +40,13 @@ class Refiner(nn.Module):
         quota = 2 * MAX_EXAMPLES // len(samples)
 
         def read(sample: Sample, frames: Frames) -> tuple[Tensor, Tensor]:
-            boxes = frames.decode(branch).boxes[0].float()
+            queries = frames.decode(branch)
+            boxes = queries.boxes[0].float()
             truth = fractions(sample.only(lesson.classes)).to(boxes.device)
             iou, nearest = box_iou(to_corners(boxes), to_corners(truth)).max(1)
             count = min(_BOXES_AN_OBJECT * len(truth), quota)
             near = (iou > _NEAR).nonzero()[:, 0]
-            near = near[frames.decode(branch).objectness[0, near].argsort(descending=True)[:count]]
+            near = near[queries.objectness[0, near].argsort(descending=True)[:count]]
             found, wanted = boxes[near], truth[nearest[near]]
             shift, growth = (
                 (wanted[:, :2] - found[:, :2]) / found[:, 2:],
