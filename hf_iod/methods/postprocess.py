@@ -18,6 +18,7 @@ UNKNOWN_LABEL = -1
 _CANDIDATES = 400
 _SAME_OBJECT = 0.7  # IoU; lower would merge a rider with the bicycle
 _SAME_OBJECT_AND_CLASS = 0.55
+_SAME_OBJECT_AS_BASE = 0.5
 _REPEAT, _SECOND_GUESS = 0.05, 0.4
 _ON_TOP_IOU, _ON_TOP_INSIDE = 0.4, 0.7
 
@@ -61,8 +62,10 @@ def _one_label_each(scores: Tensor, corners: Tensor, class_tasks: Tensor) -> Fou
     queries, labels = pairs // count, pairs % count
     tasks, iou = class_tasks[labels], box_iou(corners[queries], corners[queries]).nan_to_num()
     same_object = iou > _SAME_OBJECT
-    newer = same_object & (tasks[None] > tasks[:, None])
     is_base = tasks == 0
+    # A base often draws its own, looser box around a thing that it has no right name for.
+    contested = iou > torch.where(is_base[:, None], _SAME_OBJECT_AS_BASE, _SAME_OBJECT)
+    newer = contested & (tasks[None] > tasks[:, None])
     # A newer class that hesitates takes little from a learned one. A base's class is always sure
     # of itself, and newer claims against it have passed a second look, so they count in full.
     top = top * (1 - (newer * torch.where(is_base[:, None], top, top**2)).amax(1))

@@ -26,6 +26,7 @@ def shown(scores, boxes, tasks, threshold=0.5):
             [1],
         ),  # the newer class, across branches
         ([[0.99, 0.3]], [HERE], [1, 2], [0]),  # but only where it is sure
+        ([[0.99, 0], [0, 0.95]], [HERE, [0.35, 0.3, 0.2, 0.2]], [0, 1], [1]),  # a base's loose box
         ([[0.9, 0.8]], [HERE], [1, 1], [0]),
         ([[0.99, 0], [0, 0.7]], [HERE, THERE], [1, 2], [0, 1]),
         ([[0.9], [0.8]], [HERE, NEARLY_HERE], [1], [0]),

@@ -27,6 +27,7 @@ MAX_LOOKS = 32  # an image
 MIN_LOGIT = -2.2  # a score of 0.1; lower ones are not worth a look
 _FOLDS = 5
 _HALF_WAY, _SHARPNESS = 1.06, 25.0  # in radii: where the gate halves a score, and how suddenly
+_UNCHECKED = 6.0  # taken off logits too faint to look at, or they would crowd out other classes
 _OPEN = 1e4
 
 
@@ -44,7 +45,8 @@ class Gate(nn.Module):
         chosen = best.indices[best.values > MIN_LOGIT]
         radii = self.gaussians.distances(look(colours, boxes[chosen])) / self.radius
         gated = logsigmoid(logits[chosen].float()) + logsigmoid(_SHARPNESS * (_HALF_WAY - radii))
-        return logits.index_copy(0, chosen, logit_of(gated).to(logits.dtype))
+        faint = logits.amax(1, keepdim=True) <= MIN_LOGIT
+        return (logits - _UNCHECKED * faint).index_copy(0, chosen, logit_of(gated).to(logits.dtype))
 
     def fit(self, lesson: Lesson, look: SecondLook, find: Finder) -> None:
         """On the branch's own boxes, which are what the gate will be shown."""
