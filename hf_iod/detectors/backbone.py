@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from hf_iod.detectors.winograd import use_winograd
+
 # In these, a BatchNorm that is declared right after a convolution also runs right after it.
 _FOLDABLE = ("resnet", "hgnet")
 
@@ -24,6 +26,7 @@ class Backbone(nn.Module):
         if self.fast:
             fold_batch_norms(network)
             network.to(memory_format=torch.channels_last)
+            use_winograd(network)
 
     def forward(self, pixel_values: Tensor) -> list[Tensor]:
         if self.fast:
