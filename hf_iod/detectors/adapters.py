@@ -14,7 +14,7 @@ from hf_iod.errors import ModelError
 
 
 class MergingLinear(Linear):
-    """While its one adapter is frozen, this multiplies once, by a merged copy of the weight.
+    """A layer with one adapter, which multiplies once, by a merged copy of the weight.
 
     PEFT's own merge writes into the base's weight, which every branch shares.
     """
@@ -28,12 +28,36 @@ class MergingLinear(Linear):
         [name] = self.lora_A
         down, up, base = self.lora_A[name].weight, self.lora_B[name].weight, self.base_layer
         if up.requires_grad:
-            return super().forward(x, *args, **kwargs)
+            self._merged = None
+            return _MergedProduct.apply(x, down, up, _merge(base.weight, down, up), base.bias)
         state = up.data_ptr(), up._version, down._version
         if self._merged is None or self._merged[0] != state:
-            with torch.autocast(x.device.type, enabled=False):
-                self._merged = state, torch.addmm(base.weight, up, down)
+            self._merged = state, _merge(base.weight, down, up)
         return linear(x, self._merged[1], base.bias)
+
+
+@torch.no_grad()
+def _merge(weight: Tensor, down: Tensor, up: Tensor) -> Tensor:
+    with torch.autocast(weight.device.type, enabled=False):
+        return torch.addmm(weight, up, down)
+
+
+class _MergedProduct(torch.autograd.Function):
+    """Gives the adapter its gradients without ever forming the whole weight's."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, down: Tensor, up: Tensor, merged: Tensor, bias: Tensor | None
+    ) -> Tensor:
+        ctx.save_for_backward(x, down, up, merged)
+        return linear(x, merged, bias).detach()  # not as a view, which could not be changed later
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        x, down, up, merged = (tensor.to(gradient.dtype) for tensor in ctx.saved_tensors)
+        inputs, errors = x.flatten(0, -2), gradient.flatten(0, -2)
+        of_x = (errors @ merged).view(x.shape) if ctx.needs_input_grad[0] else None
+        return of_x, (errors @ up).T @ inputs, errors.T @ (inputs @ down.T), None, None
 
 
 def add_lora(

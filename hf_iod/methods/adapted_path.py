@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import torch
 from torch import Tensor, nn
 
 from hf_iod.data.records import Sample
@@ -34,11 +35,15 @@ class AdaptedPath(nn.Module):
             maps, head and (lambda tokens, _: head(tokens).amax(-1)), self.guide
         )
 
+    @property
+    def independent_guide(self) -> Transformer | None:
+        """With one stage, the two passes share nothing, so each can be cached by itself."""
+        return None if self.proposal_head else self.guide
+
     def read(self, frames: Frames) -> Queries:
-        """With one stage, the two passes are independent, and each may already be cached."""
-        if self.guide is None or self.proposal_head:
+        if (guide := self.independent_guide) is None:
             return frames.decode(self)
-        return replace(frames.decode(self.transformer), boxes=frames.decode(self.guide).boxes)
+        return replace(frames.decode(self.transformer), boxes=frames.decode(guide).boxes)
 
 
 class PathObjective(Objective):
@@ -60,12 +65,18 @@ class PathObjective(Objective):
         return terms | (self.extra(count, step) if self.extra else {})
 
     def _losses(self, group: Group) -> Terms:
-        queries, with_boxes = self.path(self.feeder.maps(group)), not self.path.frozen_boxes
+        queries, with_boxes = self._queries(group), not self.path.frozen_boxes
         terms = set_loss(self.head(queries.hidden), queries.boxes, group.targets, with_boxes)
         if self.path.proposal_head:
             logits = self.path.proposal_head(queries.tokens)
             terms |= set_loss(logits, queries.token_boxes, group.targets, with_boxes, "proposal ")
         return terms
+
+    def _queries(self, group: Group) -> Queries:
+        if (guide := self.path.independent_guide) is None or group.maps is None:
+            return self.path(self.feeder.maps(group))
+        boxes = [self.feeder.frames(sample).decode(guide).boxes for sample in group.samples]
+        return replace(self.path.transformer(group.maps), boxes=torch.cat(boxes))
 
 
 def grow_heads(path: AdaptedPath, head: GrowingHead, count: int) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hf_iod.data.images import load_image
 from hf_iod.data.records import Sample
-from hf_iod.training.frames import Digests, FeatureStore, read_ahead
+from hf_iod.training.frames import CachedFrames, Digests, FeatureStore, read_ahead
 from hf_iod.training.loop import Step
 
 
@@ -31,6 +31,7 @@ class Target:
 class Group:
     """The images of a batch that have one shape. It has maps if they were cached, else pixels."""
 
+    samples: list[Sample]
     targets: list[Target]
     maps: list[Tensor] | None = None
     pixel_values: Tensor | None = None
@@ -94,32 +95,30 @@ class Feeder:
         if as_pixels:
             loaded = list(read_ahead(lambda sample: self._pixels(sample, step), part))
         else:
-            loaded = list(map(self._maps, part))
+            loaded = [self.frames(sample).last_maps(self.levels) for sample in part]
         by_shape = defaultdict(list)
-        for tensors, target in loaded:
-            by_shape[tuple(tensor.shape for tensor in tensors)].append((tensors, target))
+        for sample, tensors in zip(part, loaded, strict=True):
+            by_shape[tuple(tensor.shape for tensor in tensors)].append((sample, tensors))
         groups = []
         for members in by_shape.values():
-            stacked = [torch.cat(level) for level in zip(*(t for t, _ in members), strict=True)]
-            targets = [target for _, target in members]
-            groups.append(
-                Group(targets, None, stacked[0]) if as_pixels else Group(targets, stacked)
-            )
+            stacked = [torch.cat(level) for level in zip(*(t for _, t in members), strict=True)]
+            samples = [sample for sample, _ in members]
+            targets = [target_of(sample, self.columns, self.store.run.device) for sample in samples]
+            inputs = (None, stacked[0]) if as_pixels else (stacked, None)
+            groups.append(Group(samples, targets, *inputs))
         return groups
 
     def maps(self, group: Group) -> list[Tensor]:
         return group.maps or self.store.backbone(group.pixel_values)
 
-    def _maps(self, sample: Sample) -> tuple[list[Tensor], Target]:
-        maps = self.store.frames(sample, self._digests).last_maps(self.levels)
-        return maps, target_of(sample, self.columns, self.store.run.device)
+    def frames(self, sample: Sample) -> CachedFrames:
+        return self.store.frames(sample, self._digests)
 
-    def _pixels(self, sample: Sample, step: Step) -> tuple[list[Tensor], Target]:
+    def _pixels(self, sample: Sample, step: Step) -> list[Tensor]:
         form, size = self.store.input_format, None
         if self.augment:  # one draw for the batch, so that its images can share a pass
             size = form.augmented_size_wh(
                 *sample.size_wh, np.random.default_rng(step.seed).random()
             )
         pixels = form.resize(load_image(sample.image), size)
-        target = target_of(sample, self.columns, self.store.run.device)
-        return [self.store.pixel_values(pixels)[None]], target
+        return [self.store.pixel_values(pixels)[None]]

@@ -61,7 +61,7 @@ def slots(run: Run) -> int:
 def train(run: Run, objective: Objective, stage: Stage, checkpoint: Checkpoint) -> None:
     groups = [{"params": group, "lr": lr, "peak": lr} for group, lr in stage.groups if group]
     with _trainable(stage.parameters):
-        optimizer = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, foreach=True)
+        optimizer = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
         wrapped, optimizer = run.accelerator.prepare(objective, optimizer)
         done = checkpoint.restore(objective, optimizer, run.accelerator.scaler)
         for index in progress(range(done, stage.steps), stage.name, stage.steps, done):

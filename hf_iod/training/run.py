@@ -21,6 +21,7 @@ from torch import Tensor
 from hf_iod.errors import ModelError, OptionError
 from hf_iod.options import RunOptions
 from hf_iod.training.cache import TensorCache
+from hf_iod.training.memory import reusing_memory
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -90,6 +91,7 @@ def learning_run(model_folder: Path, options: RunOptions) -> Iterator[Run]:
             accelerator.init_trackers("hf-iod")
             for tracker in accelerator.trackers if accelerator.is_main_process else ():
                 stack.callback(tracker.finish)
+        stack.enter_context(reusing_memory())
         yield Run(accelerator, options, cache, scratch)
         accelerator.wait_for_everyone()
 

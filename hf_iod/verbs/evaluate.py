@@ -8,6 +8,7 @@ from hf_iod.errors import DatasetError
 from hf_iod.methods.auto import open_model
 from hf_iod.methods.inference import evaluate_on, retention_caveat, store_for
 from hf_iod.metrics.scores import Scores
+from hf_iod.training.memory import reusing_memory
 from hf_iod.training.run import plain_run
 from hf_iod.verbs.common import PathLike, require_same_spelling, scored_samples, trained_splits
 from hf_iod.verbs.options import EvaluateOptions
@@ -29,7 +30,8 @@ def evaluate(model: PathLike, data: Any, **options: Any) -> Scores:
             f"({', '.join(manifest.classes[:10])})."
         )
     store = store_for(detector, plain_run())
-    scores = evaluate_on(detector, store, samples, settings.ap, settings.unknown)
+    with reusing_memory():
+        scores = evaluate_on(detector, store, samples, settings.ap, settings.unknown)
     if caveat := retention_caveat(detector):
         say(caveat)
     return scores

@@ -20,6 +20,7 @@ from hf_iod.methods.auto import open_model
 from hf_iod.methods.inference import detections_of, run_on_pixels
 from hf_iod.methods.model import IncrementalDetector
 from hf_iod.training.frames import read_ahead
+from hf_iod.training.memory import reusing_memory
 from hf_iod.training.run import plain_run
 from hf_iod.verbs.common import PathLike
 from hf_iod.verbs.options import PredictOptions
@@ -46,6 +47,7 @@ def predict(model: PathLike, *images: Any, **options: Any) -> list[dict[str, Any
     return predict_with(detector, paths, settings)
 
 
+@reusing_memory()
 def predict_with(
     model: IncrementalDetector, paths: list[Path], settings: PredictOptions
 ) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 
+from hf_iod.methods.adapted_path import AdaptedPath
 from hf_iod.methods.auto import open_model
 from hf_iod.methods.dual_path.replay import ClassGaussians, Moments, replay_loss
 from hf_iod.training.run import plain_run
@@ -49,6 +50,14 @@ def test_replay_is_what_keeps_the_old_classes_on_two_stages(shapes, base_of, tmp
     assert after["both"]["map50_previous"] > max(
         first["map50"] - 25, after["none"]["map50_previous"] + 10
     )
+
+
+def test_cached_frozen_boxes_teach_what_a_second_pass_does(shapes, base, tmp_path, monkeypatch):
+    learn(shapes, tmp_path / "cached", base, "dual-path", max_steps=4)
+    monkeypatch.setattr(AdaptedPath, "independent_guide", None)
+    learn(shapes, tmp_path / "computed", base, "dual-path", max_steps=4)
+    cached, computed = (open_model(tmp_path / n).history.tensors() for n in ("cached", "computed"))
+    torch.testing.assert_close(cached, computed, atol=1e-3, rtol=0)
 
 
 def test_without_lora_only_heads_are_stored(shapes, base, tmp_path):
