@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
-from statistics import median
+from statistics import median, mode
 from typing import Any
 from unittest.mock import patch
 
@@ -22,44 +22,52 @@ import hf_iod
 from benchmarks import stock
 from benchmarks.stock import DEVICE, seconds
 from hf_iod.data.reading import read_corpus
-from hf_iod.data.records import Corpus
+from hf_iod.data.records import Corpus, Sample
 from hf_iod.data.splits import partition
+from hf_iod.detectors.detector import Detector
+from hf_iod.detectors.pinning import fetch
 from hf_iod.methods.auto import open_model
+from hf_iod.methods.inference import evaluate_on, store_for
 from hf_iod.options import DEFAULT_BASE
-from hf_iod.training.run import Run
+from hf_iod.training.run import Run, plain_run
 from hf_iod.verbs.options import PredictOptions
 from hf_iod.verbs.predict import predict_with
 
+SCHEDULES = [{"adapt": "never"}, {"adapt": "always", "max_steps": 200}, {}]
+WARM_UP, STEPS = 4, 16
+
 
 class Bench:
-    def __init__(self, data: str, base: str, images: int, home: Path) -> None:
+    def __init__(self, data: str, base: str, images: int, minutes: float, home: Path) -> None:
+        self.fine_tuning_seconds = 60 * minutes
         self.whole, self.base, self.home = read_corpus(data), base, home
         train = [sample for sample in self.whole.splits["train"] if sample.boxes]
         self.samples = train[:: max(len(train) // images, 1)][:images]
-        self.paths: list[Any] = [sample.image for sample in self.samples[:12]]
-        self.few = self.corpus(4)
+        self.paths: list[Any] = [sample.image for sample in self.samples[:30]]
+        usual = mode(sample.size_wh for sample in train)
+        alike = [sample for sample in train if sample.size_wh == usual]
+        self.few = self.corpus(alike[:4])  # of one size, so that the baseline pads nothing
 
-    def corpus(self, count: int) -> Corpus:
-        cut = max(count // 5, 1)
-        return replace(
-            self.whole, splits={"train": self.samples[cut:count], "test": self.samples[:cut]}
-        )
+    def corpus(self, samples: list[Sample]) -> Corpus:
+        """Every fifth image is held out."""
+        train = [sample for index, sample in enumerate(samples) if index % 5]
+        return replace(self.whole, splits={"train": train, "test": samples[::5]})
 
     def learn(self, name: str, corpus: Corpus, **options: Any) -> tuple[Path, float]:
         """The folder, and the median time of a training step after the first epoch."""
         ends: list[float] = []
         with patch.object(Run, "log", lambda *_: ends.append(time.perf_counter())):
             hf_iod.learn(corpus, self.home / name, base=self.base, image_size=640, **options)
-        steps = [later - earlier for earlier, later in pairwise(ends[2:])]
+        steps = [later - earlier for earlier, later in pairwise(ends[WARM_UP:])]
         return self.home / name, median(steps or [0])
 
     @cached_property
     def branch(self) -> tuple[Path, float]:
-        return self.learn("branch", self.few, adapt="always", max_steps=8, second_look="none")
+        return self.learn("branch", self.few, adapt="always", max_steps=STEPS, second_look="none")
 
     @cached_property
     def dual_path(self) -> tuple[Path, float]:
-        return self.learn("dual-path", self.few, method="dual-path", max_steps=8, head_steps=0)
+        return self.learn("dual-path", self.few, method="dual-path", max_steps=STEPS, head_steps=0)
 
     @cached_property
     def pipeline(self) -> Any:
@@ -72,7 +80,7 @@ class Bench:
         works = [partial(predict_with, model, settings=PredictOptions()) for model in models]
         if with_pipeline:
             works.insert(0, lambda paths: self.pipeline(list(map(str, paths))))  # type: ignore[arg-type]
-        turns = [self.paths[:2], self.paths[:6], self.paths[6:]]  # the first only warms up
+        turns = [self.paths[:3], self.paths[::2], self.paths[1::2]]  # the first only warms up
         times = [[seconds(partial(work, paths)) for work in works] for paths in turns][1:]
         return [sum(column) / len(self.paths) for column in zip(*times, strict=True)]
 
@@ -85,17 +93,27 @@ class Bench:
 
     def step(self) -> None:
         trainer, batch = stock.Trainer(self.base, self.whole.classes, 48), self.few.splits["train"]
-        theirs = median(
-            [seconds(partial(trainer.step, [batch[i % 3], batch[i % 2]])) for i in range(5)][1:]
-        )
+        pairs = [[batch[i % 3], batch[(i + 1) % 3]] for i in range(STEPS)]
+        theirs = median([seconds(partial(trainer.step, pair)) for pair in pairs][WARM_UP:])
         report("a step of a branch", theirs, self.branch[1])
         report("a step of Dual-Path", theirs, self.dual_path[1])
 
     def task(self) -> None:
-        corpus = self.corpus(len(self.samples))
+        corpus = self.corpus(self.samples)
         ours = seconds(lambda: self.learn("task", corpus, adapt="never"))
         theirs = seconds(lambda: stock.detector(self.base)([str(s.image) for s in self.samples]))
         report(f"learn on {len(self.samples)} images, loading included", theirs, ours)
+
+    def plain(self) -> None:
+        """The model of `task`, scored with its fast backbone and with the library's own."""
+        if not (folder := self.home / "task").exists():
+            self.learn("task", self.corpus(self.samples), adapt="never")
+        fast, samples = open_model(folder), partition(self.whole, ["train"]).held_out[::3]
+        base = fast.history.manifest.base
+        plain = type(fast)(fast.history, Detector(fetch(base), base.id, fast=False))
+        for name, model in (("fast", fast), ("plain", plain)):
+            reached = evaluate_on(model, store_for(model, plain_run()), samples)["map50"]
+            print(f"{name} backbone: AP50 {reached:.3f} on {len(samples)} images", flush=True)
 
     def growth(self) -> None:
         cache = {"cache_dir": self.home / "cache", "second_look": "none"}
@@ -121,25 +139,17 @@ class Bench:
             print(f"{name}: {each:.3f} s an image, {size:.1f} MB", flush=True)
 
     def accuracy(self) -> None:
-        parts, trainer = (
-            partition(self.whole, ["train"]),
-            stock.Trainer(self.base, self.whole.classes),
-        )
-        steps = trainer.train_for(1800, parts.train)
+        """Longer and longer schedules, each from nothing, until one is as good as fine-tuning."""
+        parts = partition(self.whole, ["train"])
+        trainer = stock.Trainer(self.base, self.whole.classes)
+        steps = trainer.train_for(self.fine_tuning_seconds, parts.train)
         target = trainer.map50(parts.held_out)
-        print(f"fine-tuning for 30 minutes: {steps} steps, AP50 {target:.1f}", flush=True)
-        for index, options in enumerate(
-            [{"adapt": "never"}, {"adapt": "always", "max_steps": 200}, {}]
-        ):
-            folder, training = (
-                self.home / f"accuracy-{index}",
-                {"train": parts.train, "test": parts.train[:1]},
-            )
-            ours = seconds(
-                partial(self.learn, folder.name, replace(self.whole, splits=training), **options)
-            )
-            reached = hf_iod.evaluate(folder, self.whole)["map50"]
-            report(f"learn with {options}, to AP50 {reached:.1f}", 1800, ours)
+        print(f"fine-tuning: {steps} steps, AP50 {target:.1f}", flush=True)
+        training = replace(self.whole, splits={"train": parts.train, "test": parts.train[:1]})
+        for index, options in enumerate(SCHEDULES):
+            ours = seconds(partial(self.learn, f"accuracy-{index}", training, **options))
+            reached = hf_iod.evaluate(self.home / f"accuracy-{index}", self.whole)["map50"]
+            report(f"learn with {options}, to AP50 {reached:.1f}", self.fine_tuning_seconds, ours)
             if reached >= target:
                 return
 
@@ -169,16 +179,18 @@ def random_base(folder: Path) -> str:
 
 
 def main() -> None:
-    rows = ["help", "predict", "step", "task", "growth", "accuracy"]
+    rows = ["help", "predict", "step", "task", "plain", "growth", "accuracy"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--rows", nargs="+", choices=rows, default=rows)
     parser.add_argument("--images", type=int, default=100, help="for the row `task`")
+    parser.add_argument("--minutes", type=float, default=30, help="for the row `accuracy`")
     parser.add_argument("--random-base", action="store_true")
     args = parser.parse_args()
+    transformers.logging.set_verbosity_error()
     with tempfile.TemporaryDirectory() as scratch:
         base = random_base(Path(scratch, "base")) if args.random_base else DEFAULT_BASE
-        bench = Bench(args.data, base, args.images, Path(scratch))
+        bench = Bench(args.data, base, args.images, args.minutes, Path(scratch))
         for row in args.rows:
             getattr(bench, row)()
 

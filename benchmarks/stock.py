@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable, Sequence
-from itertools import count
 from typing import Any
 
 import torch
 from peft import LoraConfig, inject_adapter_in_model
+from torch.optim.lr_scheduler import LambdaLR
+from torch.utils.data import DataLoader
 from transformers import AutoImageProcessor, AutoModelForObjectDetection, pipeline
 
 from hf_iod.data.images import load_image
@@ -17,6 +18,7 @@ from hf_iod.training.batches import fractions
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 SIZE = {"shortest_edge": 640, "longest_edge": 640}
+BATCH = 2  # as in `learn`
 
 
 def detector(base: str) -> Any:
@@ -25,12 +27,15 @@ def detector(base: str) -> Any:
 
 
 class Trainer:
-    """Fine-tuning with DETR's own rates; or, with a `rank`, LoRA on a frozen backbone."""
+    """Fine-tuning as DETR was trained, its first stage frozen; or, with a `rank`, LoRA alone."""
 
     def __init__(self, base: str, classes: list[str], rank: int | None = None) -> None:
         self.classes, self.processor = classes, AutoImageProcessor.from_pretrained(base, size=SIZE)
+        torch.manual_seed(0)
         labels = {"id2label": dict(enumerate(classes)), "ignore_mismatched_sizes": True}
         self.model = AutoModelForObjectDetection.from_pretrained(base, **labels)
+        for name, weight in self.model.model.backbone.named_parameters():
+            weight.requires_grad_(any(f"layer{stage}" in name for stage in (2, 3, 4)))
         if rank:
             pattern = r".*\.(encoder|decoder)\..*\.(\w_proj|fc\d)"
             inject_adapter_in_model(
@@ -42,7 +47,7 @@ class Trainer:
             {"params": [p for name, p in weights if ("backbone" in name) == inside], "lr": lr}
             for inside, lr in ((True, 1e-5), (False, 1e-4))
         ]
-        self.optimizer = torch.optim.AdamW(groups, weight_decay=1e-4)
+        self.optimizer = torch.optim.AdamW(groups, weight_decay=1e-4, fused=True)
 
     def step(self, batch: Sequence[Sample]) -> None:
         inputs = self.processor([load_image(s.image) for s in batch], return_tensors="pt").to(
@@ -64,12 +69,16 @@ class Trainer:
         self.optimizer.zero_grad()
 
     def train_for(self, seconds: float, samples: list[Sample]) -> int:
-        end = time.monotonic() + seconds
-        for step in count():
-            if time.monotonic() > end:
-                return step
-            self.step([samples[i] for i in torch.randint(len(samples), (2,))])
-        raise AssertionError
+        """The rates fall in a line to zero, as Trainer's do. Returns the number of steps."""
+        end, steps = time.monotonic() + seconds, 0
+        schedule = LambdaLR(self.optimizer, lambda _: max(end - time.monotonic(), 0) / seconds)
+        while True:
+            for batch in DataLoader(samples, BATCH, shuffle=True, collate_fn=list):
+                if time.monotonic() > end:
+                    return steps
+                self.step(batch)
+                schedule.step()
+                steps += 1
 
     @torch.no_grad()
     def map50(self, samples: list[Sample]) -> float:
