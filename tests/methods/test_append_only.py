@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from torchvision.ops import roi_align
 from transformers import AutoImageProcessor
 
+from hf_iod import ModelError
 from hf_iod.data.shapes import write_shapes
 from hf_iod.methods.append_only import examples, learning
 from hf_iod.methods.append_only.gaussians import LowRankGaussians
@@ -79,6 +80,39 @@ def test_the_gate_keeps_a_lone_class_from_claiming_strangers(base, second_look, 
         claimed[look] = [(logits > -1).sum().item() for logits in best]
     assert claimed[second_look][0] >= 5
     assert claimed[second_look][1] == 0
+
+
+@pytest.mark.parametrize(("examples", "lowered"), [(40, True), (2, False)])
+def test_a_second_look_tells_a_missed_object_from_an_unknown(
+    base, second_look, tmp_path, examples, lowered
+):
+    sizes = {"train": examples, "test": 10}
+    discs = write_shapes(tmp_path / "discs", sizes, ["disc"], (128, 128), most=1)
+    squares = write_shapes(tmp_path / "squares", {"test": 10}, ["square"], (128, 128), most=1)
+    settings = {"adapt": "always", "max_steps": 2, "rank": 2, "second_look": second_look}
+    learn(discs, tmp_path / "model", base, **settings)
+    model = open_model(tmp_path / "model")
+    model(pixel_values(model, discs))
+    assert not model.looks  # only unknowns need it
+    model.heads[0].rows.bias -= 100  # every disc is now missed
+
+    def unknown_scores():
+        outputs = [model(pixel_values(model, data, 10), unknown=True) for data in (discs, squares)]
+        return torch.stack([output.unknown_logits.sigmoid() for output in outputs])
+
+    with_look, model.heads[0].gate = unknown_scores(), None
+    without, best = unknown_scores().max(-1, keepdim=True)
+    missed, new = (with_look.gather(-1, best) / without).mean((1, 2))
+    assert new > 1
+    assert (missed < 1) == lowered
+
+
+def test_a_second_look_that_is_out_of_reach(shapes, base, tmp_path, monkeypatch):
+    settings = {"adapt": "always", "max_steps": 2, "rank": 2, "second_look": "no/such-model"}
+    with pytest.raises(ModelError, match="no/such-model"):
+        learn(shapes, tmp_path, base, **settings)
+    monkeypatch.setattr(learning, "DEFAULT_LOOK", "no/such-model")
+    assert "No second look" in learn(shapes, tmp_path, base, **settings)["notes"][-1]
 
 
 def test_stored_gaussians_keep_a_new_class_off_the_old_ones(base, tmp_path, monkeypatch):

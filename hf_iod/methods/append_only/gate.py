@@ -39,17 +39,25 @@ class Gate(nn.Module):
         self.gaussians = LowRankGaussians(classes, width)
         self.register_buffer("radius", torch.full((classes,), _OPEN))
 
+    def radii(self, embeddings: Tensor) -> Tensor:
+        """[N, classes]: under 1 for most of a class's own objects."""
+        return self.gaussians.distances(embeddings) / self.radius
+
+    def nearest(self, embeddings: Tensor) -> Tensor:
+        """[N]: radii from the nearest class, of those with enough examples to have a radius."""
+        return self.radii(embeddings).masked_fill(self.radius > _OPEN / 2, torch.inf).amin(1)
+
     def forward(self, look: SecondLook, colours: Tensor, boxes: Tensor, logits: Tensor) -> Tensor:
         """One image's logits, [Q, classes], with the doubtful ones lowered."""
         best = logits.amax(1).topk(min(MAX_LOOKS, len(logits)))
         chosen = best.indices[best.values > MIN_LOGIT]
-        radii = self.gaussians.distances(look(colours, boxes[chosen])) / self.radius
+        radii = self.radii(look(colours, boxes[chosen]))
         gated = logsigmoid(logits[chosen].float()) + logsigmoid(_SHARPNESS * (_HALF_WAY - radii))
         faint = logits.amax(1, keepdim=True) <= MIN_LOGIT
         return (logits - _UNCHECKED * faint).index_copy(0, chosen, logit_of(gated).to(logits.dtype))
 
-    def fit(self, lesson: Lesson, look: SecondLook, find: Finder) -> None:
-        """On the branch's own boxes, which are what the gate will be shown."""
+    def fit(self, lesson: Lesson, look: SecondLook, find: Finder, an_image: int) -> None:
+        """On the branch's own boxes, as it will be shown them: the `an_image` largest of each."""
         columns = lesson.columns()
 
         def read(sample: Sample, frames: Frames) -> Tensor:
@@ -58,7 +66,7 @@ class Gate(nn.Module):
             iou, nearest = box_iou(to_corners(truth), to_corners(boxes)).max(1)
             return look(colours, torch.where(iou[:, None] > 0.5, boxes[nearest], truth)).cpu()
 
-        samples = _some_of_each_class(lesson)
+        samples = _some_of_each_class(lesson, an_image)
         embeddings = torch.cat(lesson.store.map(read, samples, "taking a second look"))
         labels = torch.tensor([columns[box.name] for sample in samples for box in sample.boxes])
         for label in columns.values():
@@ -67,13 +75,13 @@ class Gate(nn.Module):
             self.radius[label] = _radius(examples)
 
 
-def _some_of_each_class(lesson: Lesson) -> list[Sample]:
+def _some_of_each_class(lesson: Lesson, an_image: int) -> list[Sample]:
     counts: Counter[str] = Counter()
     chosen = []
     for index in torch.randperm(len(lesson.samples), generator=lesson.generator()).tolist():
         sample = lesson.samples[index].only(lesson.classes)
         boxes = [box for box in sample.boxes if not box.crowd and counts[box.name] < MAX_EXAMPLES]
-        if boxes := boxes[:MAX_LOOKS]:
+        if boxes := sorted(boxes, key=lambda box: -box.w * box.h)[:an_image]:
             counts.update(box.name for box in boxes)
             chosen.append(Sample(sample.image, sample.size_wh, tuple(boxes)))
     return chosen

@@ -12,10 +12,12 @@ from torchvision.ops import box_iou
 from hf_iod.data.images import content_share
 from hf_iod.data.records import Box, Sample
 from hf_iod.detectors.pinning import Pin, pin
+from hf_iod.errors import ModelError
 from hf_iod.hub.history import Task
 from hf_iod.methods.append_only.branch import train_branch
 from hf_iod.methods.append_only.examples import collect
-from hf_iod.methods.append_only.options import AppendOnlyOptions
+from hf_iod.methods.append_only.gate import MAX_LOOKS
+from hf_iod.methods.append_only.options import DEFAULT_LOOK, AppendOnlyOptions
 from hf_iod.methods.append_only.rows import Choice, Table, build_table, choose, solve_rows
 from hf_iod.methods.lesson import Lesson
 from hf_iod.methods.losses import to_corners
@@ -32,6 +34,8 @@ WORTHWHILE_GAIN = 2.0  # points of AP
 NEW_PASS_MARGIN = 2.0  # points of recall that a branch must gain if no class makes it run yet
 SURVEY_IMAGES = 150
 ENOUGH_RIVALS = 4
+LOOK_FOR_UNKNOWNS = "look_for_unknowns"  # in a task's structure: the width of its embeddings
+LARGEST_AN_IMAGE = 4  # objects that such a look learns from; unknowns that show are large too
 
 
 @dataclass
@@ -42,6 +46,8 @@ class Attempt:
 
 
 def learn_task(model: "AppendOnlyDetector", lesson: Lesson[AppendOnlyOptions]) -> Task:
+    if lesson.options.second_look not in (DEFAULT_LOOK, "none"):  # a wrong name must fail now
+        model.second_look(pin(lesson.options.second_look)[0])
     recalls, familiar = _survey(model, lesson)
     in_use = model.branches_in_use()
     branch = max(recalls, key=lambda b: recalls[b] + NEW_PASS_MARGIN * (b in in_use))
@@ -55,7 +61,10 @@ def learn_task(model: "AppendOnlyDetector", lesson: Lesson[AppendOnlyOptions]) -
     if attempt.branch > existing:
         structure["rank"] = lesson.options.rank
     if attempt.branch != 0 and not model.base_columns:
-        helper = None  # a branch has learned these objects against their own backgrounds
+        # A branch has learned these objects against their own backgrounds, so it needs no gate.
+        helper = _look_for_unknowns(model, lesson)
+        if helper:
+            structure[LOOK_FOR_UNKNOWNS] = model.second_look(helper).width
     task = Task(classes=lesson.classes, structure=structure, helper=helper)
     head = model.add_head(task)
     weight, bias = solve_rows(attempt.table, attempt.choice)
@@ -68,9 +77,11 @@ def learn_task(model: "AppendOnlyDetector", lesson: Lesson[AppendOnlyOptions]) -
             lesson.decide(
                 f"No box lies on any '{name}', so it will not be found. Try --adapt always."
             )
-    if head.gate and helper:
+    if head.gated:
         lesson.decide("These classes met few rivals, so a second look will check their boxes.")
-        head.gate.fit(lesson, model.second_look(helper), partial(model.queries, attempt.branch))
+    if head.gate and helper:
+        look, find = model.second_look(helper), partial(model.queries, attempt.branch)
+        head.gate.fit(lesson, look, find, MAX_LOOKS if head.gated else LARGEST_AN_IMAGE)
     return task
 
 
@@ -112,6 +123,19 @@ def _second_look(
     if not needed or lesson.options.second_look == "none":
         return None
     return pin(lesson.options.second_look)[0]
+
+
+def _look_for_unknowns(
+    model: "AppendOnlyDetector", lesson: Lesson[AppendOnlyOptions]
+) -> Pin | None:
+    """No known class depends on this, so being offline must not cost a trained branch."""
+    if lesson.options.second_look == "none":
+        return None
+    try:
+        return model.second_look(pin(lesson.options.second_look)[0]).pin
+    except ModelError:
+        lesson.decide("No second look could be loaded: more missed objects will show as unknown.")
+        return None
 
 
 def _best_attempt(

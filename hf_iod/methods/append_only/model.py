@@ -17,11 +17,11 @@ from hf_iod.hub.history import Task
 from hf_iod.methods.append_only.branch import Branch
 from hf_iod.methods.append_only.gate import Gate
 from hf_iod.methods.append_only.gaussians import LowRankGaussians
-from hf_iod.methods.append_only.learning import learn_task
+from hf_iod.methods.append_only.learning import LOOK_FOR_UNKNOWNS, learn_task
 from hf_iod.methods.append_only.pooling import describe, pooled_width
 from hf_iod.methods.append_only.refiner import Refiner
 from hf_iod.methods.append_only.second_look import SecondLook
-from hf_iod.methods.append_only.unknowns import unknown_logits
+from hf_iod.methods.append_only.unknowns import Radii, unknown_logits
 from hf_iod.methods.lesson import Lesson
 from hf_iod.methods.model import ABSENT, IncrementalConfig, IncrementalDetector, Scored
 from hf_iod.training.frames import Frames
@@ -34,12 +34,15 @@ class AppendOnlyConfig(IncrementalConfig):
 
 
 class TaskHead(nn.Module):
-    def __init__(self, branch: int, classes: int, width: int, look: SecondLook | None) -> None:
+    """A `gate` always helps to tell unknown objects. Only if `gated` does it lower the logits."""
+
+    def __init__(self, task: Task, width: int, look_width: int | None) -> None:
         super().__init__()
-        self.branch, self.look_digest = branch, look and look.pin.sha256
+        self.branch, self.helper, classes = task.structure["branch"], task.helper, len(task.classes)
+        self.gated = bool(task.helper) and LOOK_FOR_UNKNOWNS not in task.structure
         self.rows = nn.Linear(width, classes).requires_grad_(False)
         self.gaussians = LowRankGaussians(classes, width)
-        self.gate = Gate(classes, look.width) if look else None
+        self.gate = Gate(classes, look_width) if look_width else None
 
 
 class AppendOnlyDetector(IncrementalDetector):
@@ -69,9 +72,11 @@ class AppendOnlyDetector(IncrementalDetector):
         del self.branches[-1], self.refiners[-1]
 
     def add_head(self, task: Task) -> TaskHead:
-        look = self.second_look(task.helper) if task.helper else None
-        width = self.decoder_width + self.pooled_width
-        head = TaskHead(task.structure["branch"], len(task.classes), width, look)
+        """A second look that serves unknowns alone is not loaded until they are asked for."""
+        look_width = task.structure.get(LOOK_FOR_UNKNOWNS)
+        if task.helper and not look_width:
+            look_width = self.second_look(task.helper).width
+        head = TaskHead(task, self.decoder_width + self.pooled_width, look_width)
         self.heads.append(head.to(self.device))
         return head
 
@@ -114,13 +119,27 @@ class AppendOnlyDetector(IncrementalDetector):
         logits = _laid_out(columns, order)
         boxes = torch.cat([queries.boxes for queries in passes.values()], 1)
         base = passes.pop(BASE, None)
-        return logits, boxes, unknown_logits(base, list(passes.values()), boxes, logits)
+        radii = self._radii(frames) if unknown else None
+        return logits, boxes, unknown_logits(base, list(passes.values()), boxes, logits, radii)
+
+    def _colours(self, frames: Frames) -> Tensor:
+        return self.history.manifest.input_format.denormalize(frames.pixel_values)
+
+    def _radii(self, frames: Frames) -> Radii | None:
+        heads = [head for head in self.heads if head.gate]
+
+        def radii(image: int, boxes: Tensor) -> Tensor:
+            colours, pins = self._colours(frames)[image], {head.helper for head in heads}
+            seen = {pinned: self.second_look(pinned)(colours, boxes) for pinned in pins}
+            return torch.stack([head.gate.nearest(seen[head.helper]) for head in heads]).amin(0)
+
+        return radii if heads else None
 
     def _gated(self, head: TaskHead, logits: Tensor, queries: Queries, frames: Frames) -> Tensor:
-        if head.gate is None:
+        if not (head.gated and head.gate and head.helper):
             return logits
-        look, form = self.looks[head.look_digest], self.history.manifest.input_format
-        images = zip(form.denormalize(frames.pixel_values), queries.boxes, logits, strict=True)
+        look = self.second_look(head.helper)
+        images = zip(self._colours(frames), queries.boxes, logits, strict=True)
         return torch.stack([head.gate(look, *image) for image in images])
 
 

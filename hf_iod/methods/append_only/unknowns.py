@@ -3,11 +3,15 @@
 A branch is taught to ignore what is not labelled, but still scores such objects far above the
 background of its domain, where the base also fires on people and furniture. Most other leftover
 boxes are small known objects that were missed, things cut by the frame, or groups of known objects.
+A larger known object that was missed is given away by a second look: it resembles its class.
 """
+
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_area, box_iou
+from torchvision.ops import box_area, box_iou, nms
 
 from hf_iod.detectors.transformer import Queries
 from hf_iod.methods.leftovers import logit_of
@@ -18,18 +22,47 @@ BRANCH_SHARE = 0.75  # in the geometric mean of the branches' objectness and the
 FULL_SIZE = 0.25  # of the image's side; smaller boxes are trusted in proportion
 CUT_BY_FRAME = 0.7  # for each side that touches the frame
 GAIN = 1.45  # sets where a score of 0.5 falls
+MAX_LOOKS, WORTH_A_LOOK = 10, 0.15
+_HALF_WAY, _SHARPNESS = 0.85, 15.0  # in radii of the nearest known class
+_STRANGER = 1.2  # the factor for a box that resembles no known class; half of it without a look
+
+Radii = Callable[[int, Tensor], Tensor]
+"""An image's index and boxes [N, 4], to each box's distance from the nearest known class."""
 
 
 def unknown_logits(
-    base: Queries | None, branches: list[Queries], boxes: Tensor, logits: Tensor
+    base: Queries | None,
+    branches: list[Queries],
+    boxes: Tensor,
+    logits: Tensor,
+    radii: Radii | None,
 ) -> Tensor:
     """[B, Q] for the model's `boxes` and `logits`, from whichever transformers were run."""
-    return torch.stack(
-        [_score(base, branches, image, boxes[image], logits[image]) for image in range(len(boxes))]
-    )
+    scores = []
+    for image, (own_boxes, own_logits) in enumerate(zip(boxes, logits, strict=True)):
+        score = _leftover(base, branches, image, own_boxes, own_logits)
+        if radii:
+            score = score * _strangeness(partial(radii, image), own_boxes, own_logits, score)
+        scores.append(torch.tanh(GAIN * score))
+    return logit_of(torch.stack(scores).log())
 
 
-def _score(
+def _strangeness(
+    radii: Callable[[Tensor], Tensor], boxes: Tensor, logits: Tensor, score: Tensor
+) -> Tensor:
+    """A factor for each box. One look serves all the boxes on a thing."""
+    corners = to_corners(boxes.float())
+    score = score * ~(on_top(corners, corners) & (logits.amax(1) > 0)).any(1)
+    chosen = nms(corners, score, 0.5)[:MAX_LOOKS]
+    chosen = chosen[score[chosen] > WORTH_A_LOOK]
+    if not len(chosen):
+        return torch.full_like(score, _STRANGER / 2)
+    strange = torch.sigmoid(_SHARPNESS * (radii(boxes[chosen]) - _HALF_WAY))
+    iou, nearest = box_iou(corners, corners[chosen]).nan_to_num().max(1)
+    return _STRANGER * torch.where(iou > 0.5, strange[nearest], 0.5)
+
+
+def _leftover(
     base: Queries | None, branches: list[Queries], image: int, boxes: Tensor, logits: Tensor
 ) -> Tensor:
     corners = to_corners(boxes.float())
@@ -49,4 +82,4 @@ def _score(
     whole = CUT_BY_FRAME ** ((corners < 0.01) | (corners > 0.99)).sum(1)
     contains = on_top(corners, corners).T & (box_iou(corners, corners) < 0.4)
     alone = 1 - (contains * logits.float().amax(1).sigmoid()).amax(1) / 2
-    return logit_of(torch.tanh(GAIN * objectness * size * whole * alone).log())
+    return objectness * size * whole * alone
