@@ -8,8 +8,8 @@ import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import Linear, LoraLayer
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
+from hf_iod.detectors.products import product
 from hf_iod.errors import ModelError
 
 
@@ -33,13 +33,13 @@ class MergingLinear(Linear):
         state = up.data_ptr(), up._version, down._version
         if self._merged is None or self._merged[0] != state:
             self._merged = state, _merge(base.weight, down, up)
-        return linear(x, self._merged[1], base.bias)
+        return product(x, self._merged[1], base.bias)
 
 
 @torch.no_grad()
 def _merge(weight: Tensor, down: Tensor, up: Tensor) -> Tensor:
     with torch.autocast(weight.device.type, enabled=False):
-        return torch.addmm(weight, up, down)
+        return product(up, down.T).add_(weight)
 
 
 class _MergedProduct(torch.autograd.Function):
@@ -50,14 +50,16 @@ class _MergedProduct(torch.autograd.Function):
         ctx: Any, x: Tensor, down: Tensor, up: Tensor, merged: Tensor, bias: Tensor | None
     ) -> Tensor:
         ctx.save_for_backward(x, down, up, merged)
-        return linear(x, merged, bias).detach()  # not as a view, which could not be changed later
+        return product(x, merged, bias).detach()  # as a view, it could not be changed later
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         x, down, up, merged = (tensor.to(gradient.dtype) for tensor in ctx.saved_tensors)
         inputs, errors = x.flatten(0, -2), gradient.flatten(0, -2)
-        of_x = (errors @ merged).view(x.shape) if ctx.needs_input_grad[0] else None
-        return of_x, (errors @ up).T @ inputs, errors.T @ (inputs @ down.T), None, None
+        of_x = product(errors, merged.T).view(x.shape) if ctx.needs_input_grad[0] else None
+        of_down = product(product(up.T, errors), inputs.T)
+        of_up = product(product(down, inputs), errors.T).T
+        return of_x, of_down, of_up, None, None
 
 
 def add_lora(

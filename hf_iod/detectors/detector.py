@@ -17,6 +17,7 @@ from hf_iod.detectors.backbone import Backbone
 from hf_iod.detectors.d_fine import DFine
 from hf_iod.detectors.deformable_detr import DeformableDetr
 from hf_iod.detectors.detr import Detr
+from hf_iod.detectors.products import use_fast_products
 from hf_iod.detectors.rt_detr import RtDetr
 from hf_iod.detectors.transformer import Transformer
 from hf_iod.errors import ModelError
@@ -35,7 +36,7 @@ _NEVER_LABELLED |= {"window", "desk", "door", "blender", "hair brush"}
 
 
 class Detector(nn.Module):
-    """A frozen base. `fast=False` keeps the backbone exactly as the library builds it."""
+    """A frozen base. `fast=False` keeps its layers exactly as the library builds them."""
 
     def __init__(self, folder: Path, name: str, fast: bool = True) -> None:
         super().__init__()
@@ -48,6 +49,8 @@ class Detector(nn.Module):
             )
         network = pvt.deformable_on(folder) if self.backbone_only else _load(folder, name)
         network.eval().requires_grad_(False)
+        if fast:
+            use_fast_products(network)
         config, stem = network.config, network.model.backbone
         backbone_kind = getattr(config.backbone_config, "backbone", None)
         backbone_kind = backbone_kind or config.backbone_config.model_type

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from hf_iod.detectors.products import is_float32_on_processor
+
 MIN_CHANNELS = 128  # with fewer, changing the basis costs more than it saves
 MIN_CELLS = 150  # on smaller maps, reading the larger kernel costs more than it saves
 _TILE, _STEP = 6, 4
@@ -39,8 +41,7 @@ class WinogradConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         batch, channels, height, width = x.shape
-        is_float32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if not (x.is_cpu and is_float32 and height * width >= MIN_CELLS):
+        if not (is_float32_on_processor(x) and height * width >= MIN_CELLS):
             return self.conv(x)
         if self._kernel is None:
             self._kernel = _on_both_axes(_OF_KERNEL, self.conv.weight.detach().permute(2, 3, 1, 0))

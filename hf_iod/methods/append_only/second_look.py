@@ -11,6 +11,7 @@ from transformers import AutoModel
 from hf_iod.data.transforms import IMAGENET_MEAN, IMAGENET_STD
 from hf_iod.detectors.detector import quiet_loading
 from hf_iod.detectors.pinning import Pin, fetch
+from hf_iod.detectors.products import use_fast_products
 from hf_iod.errors import ModelError
 from hf_iod.methods.losses import to_corners
 
@@ -28,6 +29,7 @@ class SecondLook(nn.Module):
         if not self.network.config.model_type.startswith("dinov2"):
             raise ModelError(f"--second-look needs a DINOv2 model, which '{pinned.id}' is not.")
         self.width: int = self.network.config.hidden_size
+        use_fast_products(self.network)
         self.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> Self:
