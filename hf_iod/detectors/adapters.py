@@ -53,7 +53,7 @@ class _MergedProduct(torch.autograd.Function):
         return product(x, merged, bias).detach()  # as a view, it could not be changed later
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, down, up, merged = (tensor.to(gradient.dtype) for tensor in ctx.saved_tensors)
         inputs, errors = x.flatten(0, -2), gradient.flatten(0, -2)
         of_x = product(errors, merged.T).view(x.shape) if ctx.needs_input_grad[0] else None

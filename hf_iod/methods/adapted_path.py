@@ -67,7 +67,7 @@ class PathObjective(Objective):
     def _losses(self, group: Group) -> Terms:
         queries, with_boxes = self._queries(group), not self.path.frozen_boxes
         terms = set_loss(self.head(queries.hidden), queries.boxes, group.targets, with_boxes)
-        if self.path.proposal_head:
+        if self.path.proposal_head and queries.token_boxes is not None:
             logits = self.path.proposal_head(queries.tokens)
             terms |= set_loss(logits, queries.token_boxes, group.targets, with_boxes, "proposal ")
         return terms
