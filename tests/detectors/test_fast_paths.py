@@ -13,7 +13,6 @@ from hf_iod.detectors import products
 from hf_iod.detectors.adapters import add_lora, lora_parameters
 from hf_iod.detectors.winograd import MIN_CHANNELS, WinogradConv, use_winograd
 
-
 LAYOUTS = [
     torch.randn,
     lambda rows, columns: torch.randn(columns, rows).T,
