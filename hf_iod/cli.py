@@ -162,6 +162,17 @@ def _command_parser(name: str) -> argparse.ArgumentParser:
     return parser
 
 
+def _default_in_words(name: str, field: FieldInfo) -> str:
+    own = {
+        method: entry.options.model_fields[name].default
+        for method, entry in METHODS.items()
+        if name in entry.options.model_fields
+    }
+    if len(set(map(str, own.values()))) > 1:
+        return ", ".join(f"{default} for {method}" for method, default in own.items())
+    return ",".join(field.default) if isinstance(field.default, list) else str(field.default)
+
+
 def _add_options(parser: Any, fields: Iterable[tuple[str, FieldInfo]], added: set[str]) -> None:
     """Values stay text, and None if absent: the option's own class converts and checks them."""
     for name, field in fields:
@@ -169,7 +180,7 @@ def _add_options(parser: Any, fields: Iterable[tuple[str, FieldInfo]], added: se
             continue
         added.add(name)
         silent = field.is_required() or field.default is None or field.default is False
-        default = ",".join(field.default) if isinstance(field.default, list) else field.default
+        default = _default_in_words(name, field)
         settings: dict[str, Any] = {
             "help": f"{field.description}{f' (default: {default})' * (not silent)}"
         }

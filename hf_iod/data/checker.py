@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from hf_iod.data.images import ImageSource, probe_image
-from hf_iod.data.records import SPLITS, Box, Corpus, Reading, Record, Sample
+from hf_iod.data.records import FRACTION_LIMIT, SPLITS, Box, Corpus, Reading, Record, Sample
 from hf_iod.errors import DatasetError
 
 MAX_PROBLEMS_SHOWN = 500
@@ -78,13 +78,17 @@ def _check_unit(record: Record, size: tuple[int, int]) -> None:
     if record.in_fractions:
         for box in record.boxes:
             centre = box.x + box.w / 2, box.y + box.h / 2
-            if max(*centre, box.w, box.h) > 1.5 or min(centre) < -0.5 or min(box.w, box.h) < 0:
+            if (
+                max(*centre, box.w, box.h) > FRACTION_LIMIT
+                or min(centre) < -0.5
+                or min(box.w, box.h) < 0
+            ):
                 message = "coordinates must be fractions of the image, from 0 to 1, not pixels"
                 record.complain(message, box.place)
         return
     solid = [box for box in record.boxes if box.w and box.h]
     values = [value for box in solid for value in (box.x, box.y, box.w, box.h)]
-    if solid and max(values) <= 1 < min(size) and any(value % 1 for value in values):
+    if solid and max(values) < FRACTION_LIMIT < min(size) and any(value % 1 for value in values):
         message = "coordinates must be pixels, but these look like fractions of the image"
         record.complain(message, solid[0].place)
 
@@ -144,6 +148,7 @@ def _merge(samples: list[tuple[str, Sample]], notes: Counter[str]) -> dict[str, 
         if first_split != split:
             notes["images in two splits, kept in the earlier one"] += 1
             continue
+        notes["images labelled more than once, merged"] += first is not None
         boxes = (first.boxes if first else ()) + sample.boxes
         distinct: dict[tuple[object, ...], Box] = {}
         for box in boxes:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from hf_iod.console import say
 from hf_iod.data.checker import check
-from hf_iod.data.formats import json_files, voc, yolo
+from hf_iod.data.formats import choice
 from hf_iod.data.records import Corpus, Reading
 from hf_iod.data.tree import Tree
 from hf_iod.errors import DatasetError, OptionError
@@ -15,8 +15,6 @@ from hf_iod.errors import DatasetError, OptionError
 if TYPE_CHECKING:
     import datasets
 
-# Where a folder holds its labels in several formats, the first of these is read.
-READERS = (json_files.read, voc.read, yolo.read)
 _DATASETS_FILES = ("dataset_dict.json", "state.json", "metadata.jsonl")
 
 
@@ -58,19 +56,23 @@ def _read_files(path: Path, confined: bool) -> Reading | None:
     """The labels at `path`, or None if they are for the `datasets` library to read."""
     file = None if path.is_dir() else path
     tree = Tree.around(file) if file else Tree(path, confined)
-    unreadable = None
-    for reader in READERS:
-        if reading := reader(tree, file):
-            if reading.format:
-                return reading
-            unreadable = unreadable or reading  # perhaps only a stray file
-    if unreadable:
-        unreadable.format = "damaged"
-        return unreadable
-    is_table = any(p.name in _DATASETS_FILES or p.suffix == ".parquet" for p in tree.files)
-    if is_table and not confined and not file:
+    if reading := choice.read(tree, file):
+        _place_unsplit(reading, tree)
+        return reading
+    files = [file] if file else tree.files
+    if not confined and any(p.name in _DATASETS_FILES or p.suffix == ".parquet" for p in files):
         return None
     raise DatasetError(
         f"{path}: found no labels. Expected COCO JSON, Pascal VOC XML, YOLO text files with "
         "class names, or an export of CVAT, Label Studio or `datasets`."
     )
+
+
+def _place_unsplit(reading: Reading, tree: Tree) -> None:
+    """Where a label file names no split, the image's other label file or its folder may."""
+    named = {record.image: record.split for record in reversed(reading.records) if record.split}
+    unsplit = [(r, r.image) for r in reading.records if not r.split and isinstance(r.image, Path)]
+    splits = [named.get(image) or tree.split_of(image) for _, image in unsplit]
+    if {"train", None} & {*splits, *named.values()}:  # or nothing would be left to learn from
+        for (record, _), split in zip(unsplit, splits, strict=True):
+            record.split = split

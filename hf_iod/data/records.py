@@ -9,6 +9,7 @@ from hf_iod.data.images import ImageSource
 
 SPLITS = ("train", "validation", "test")
 UNKNOWN = "unknown"
+FRACTION_LIMIT = 1.5  # a coordinate that is a fraction of the image may overshoot this far
 
 
 class Box(NamedTuple):

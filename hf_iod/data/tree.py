@@ -23,6 +23,8 @@ _SPLIT_WORDS = {
 }
 # What may stand beside a split's word in a folder's name, as in obj_train_data.
 _FILLERS = {"obj", "data", "set", "split", "images", "image", "imgs", "labels", "annotations"}
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio adds it to a file's name
+_MASK_FOLDER = re.compile("mask|segmentation|panoptic")
 
 
 def fold(text: str) -> str:
@@ -78,6 +80,7 @@ class Tree:
         self._splits: dict[Path, str | None] = {}
         self._image_splits: set[str | None] = set()
         self._around: Path | None = None
+        self._collections: dict[str, set[str]] = {}
         self.include(root, depth)
 
     @classmethod
@@ -88,7 +91,9 @@ class Tree:
         return tree
 
     def include(self, folder: Path, depth: int | None = None) -> None:
-        for path in walk(folder, depth):
+        self._collections.clear()
+        known = {*self.files, *self.images}
+        for path in (path for path in walk(folder, depth) if path not in known):
             (self.images if is_image(path) else self.files).append(path)
             if is_image(path):
                 self._by_stem[fold(path.stem)].append(path)
@@ -115,7 +120,10 @@ class Tree:
         stem, suffix = os.path.splitext(parts[-1])
         if suffix.lower() not in SUFFIXES:
             stem = parts[-1]
-        candidates = self._by_stem.get(fold(stem), [])
+        candidates = self._by_stem.get(fold(stem)) or self._by_stem.get(
+            _UPLOAD_PREFIX.sub("", fold(stem)), []
+        )
+        candidates = [path for path in candidates if not self._is_foreign(path, parts, label_file)]
         if split and split in self._image_splits:  # another split's a.jpg is another picture
             allowed = {split, None, *map(split_named, parts[:-1])}
             candidates = [path for path in candidates if self.split_of(path) in allowed]
@@ -143,6 +151,27 @@ class Tree:
         """Whether `parts` names another of this dataset's image folders than the one of `path`."""
         folder = fold(parts[-2]) if len(parts) > 1 else None
         return folder in self._image_folders and folder not in map(fold, path.parts[:-1])
+
+    def _is_foreign(self, image: Path, parts: list[str], label_file: Path) -> bool:
+        """Whether an image of the right stem is a mask, or belongs to other label files."""
+        meant = {*label_file.parts[:-1], *parts[:-1]}
+        if image.suffix == ".png" and fold(image.name) != fold(parts[-1]):
+            folder = image.parent.name
+            if _MASK_FOLDER.search(fold(folder)) and folder not in meant:
+                return True
+        actual, collections = set(image.parts[:-1]), self._collection_names(label_file.suffix)
+        return bool(collections & (meant - actual)) and bool(collections & (actual - meant))
+
+    def _collection_names(self, suffix: str) -> set[str]:
+        """Names of folders, such as batch1, that lead both to images and to such label files."""
+        if suffix not in self._collections:
+            sides = self.images, self.with_suffix(suffix.lower())
+            images, labels = (
+                {name for folder in {path.parent for path in side} for name in folder.parts}
+                for side in sides
+            )
+            self._collections[suffix] = {name for name in images & labels if not split_named(name)}
+        return self._collections[suffix]
 
     def _closest(self, paths: list[Path], parts: list[str], near: Path, split: str | None) -> Path:
         def closeness(path: Path) -> tuple[int, ...]:

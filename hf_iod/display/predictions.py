@@ -1,6 +1,5 @@
 """What `predict --out` writes: a picture for each image, and one COCO file for a labelling tool."""
 
-import hashlib
 import json
 from collections.abc import Iterable
 from itertools import count
@@ -9,10 +8,9 @@ from typing import Any
 
 from PIL import Image
 
-from hf_iod.data.parsing import read_json
+from hf_iod.data import guesses
 from hf_iod.data.records import UNKNOWN
 from hf_iod.display.pictures import draw_detections
-from hf_iod.errors import DatasetError
 from hf_iod.metrics.boxes import Detections
 
 # No picture has its image's name, so `learn` can never take the drawing for the photograph.
@@ -50,26 +48,11 @@ class PredictionWriter:
                 annotations.append({"id": len(annotations) + 1, **where, **what})
         categories = [{"id": index, "name": name} for name, index in ids.items()]
         content = {"images": self._images, "categories": categories, "annotations": annotations}
-        target = next(filter(_may_replace, self._names("detections", ".coco.json")))
-        target.write_text(
-            json.dumps({"info": {"checksum": _checksum(content)}, **content}, indent=1)
-        )
+        # An earlier run's file may go, unless someone has edited it: that is their labelling.
+        names = self._names(guesses.STEM, guesses.SUFFIX)
+        target = next(name for name in names if not name.exists() or guesses.is_unedited(name))
+        target.write_text(json.dumps(guesses.sealed(content), indent=1))
         return target
 
     def _names(self, stem: str, suffix: str) -> Iterable[Path]:
         return (self._folder / f"{stem}{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
-
-
-def _checksum(content: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
-def _may_replace(path: Path) -> bool:
-    """An earlier run's file may go, unless someone has edited it: that is their labelling."""
-    if not path.exists():
-        return True
-    try:
-        content = read_json(path)
-        return content.pop("info")["checksum"] == _checksum(content)
-    except (DatasetError, KeyError, TypeError, AttributeError):
-        return False

@@ -7,11 +7,12 @@ from hf_iod.data.reading import read_corpus
 from tests.support.datasets import (
     CAT,
     DOG,
+    IMAGE,
     SCENE,
     WRITERS,
     coco_document,
+    lay_out,
     objects,
-    picture,
     put,
     voc_xml,
     write_coco,
@@ -20,7 +21,6 @@ from tests.support.datasets import (
 )
 from tests.support.tools import snapshot
 
-IMAGE = object()
 YOLO, NAMES = yolo_text(), "names: [cat, dog]"
 CVAT = """<annotations><image name="a.jpg" width="200" height="100">
 <box label="cat" xtl="25" ytl="5" xbr="55" ybr="45" rotation="90"/>
@@ -49,6 +49,20 @@ LABEL_STUDIO = [
         ],
     }
 ]
+LABELS_APART = [
+    {"id": name, "type": kind, "original_width": 200, "original_height": 100, "value": value}
+    for name, x, y, w, h in (CAT, DOG)
+    for kind, value in (
+        ("rectangle", {"x": x / 2, "y": y, "width": w / 2, "height": h}),
+        ("labels", {"labels": [name]}),
+    )
+]
+ONLY_POLYGONS = coco_document() | {
+    "annotations": [
+        {"image_id": 0, "category_id": i, "bbox": [0] * 4, "segmentation": [[x, y, x + w, y + h]]}
+        for i, (_, x, y, w, h) in enumerate((CAT, DOG))
+    ]
+}
 CREATE_ML = [
     {"label": n, "coordinates": {"x": x + w / 2, "y": y + h / 2, "width": w, "height": h}}
     for n, x, y, w, h in (CAT, DOG)
@@ -78,6 +92,26 @@ LAYOUTS = {
         "x.json": coco_document(prefix="C:\\Users\\x\\pics\\"),
     },
     "Label Studio JSON": {"my a.jpg": IMAGE, "export.json": LABEL_STUDIO},
+    "Label Studio, labels apart from shapes, and its upload prefix": {
+        "a.jpg": IMAGE,
+        "export.json": [
+            {"data": {"image": "/upload/1a2b3c4d-a.jpg"}, "annotations": [{"result": LABELS_APART}]}
+        ],
+    },
+    "COCO with empty boxes beside its polygons": {"a.jpg": IMAGE, "x.json": ONLY_POLYGONS},
+    "VOC with its objects wrapped": {
+        "a.jpg": IMAGE,
+        "a.xml": voc_xml()
+        .replace("</size>", "</size><objects>")
+        .replace("</annotation>", "</objects></annotation>"),
+    },
+    "Darknet": {"a.jpg": IMAGE, "a.jpg.txt": YOLO, "pets.names": "cat\ndog", "args.yaml": "a: ["},
+    "a YAML file outside the data": {
+        "cfg/data.yaml": f"path: ../pets\ntrain: train.txt\n{NAMES}",
+        "pets/train.txt": "./images/a.jpg",
+        "pets/images/a.jpg": IMAGE,
+        "pets/labels/a.txt": YOLO,
+    },
     "CreateML": {"a.jpg": IMAGE, "a.json": [{"image": "a.jpg", "annotations": CREATE_ML}]},
     "TT100K": {
         "train/a.jpg": IMAGE,
@@ -129,12 +163,6 @@ LAYOUTS = {
 }
 
 
-def lay_out(folder, files):
-    for name, content in files.items():
-        picture(folder / name) if content is IMAGE else put(folder / name, content)
-    return folder
-
-
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layout_reads_and_is_left_untouched(tmp_path, layout):
     litter = {
@@ -156,6 +184,7 @@ def test_layout_reads_and_is_left_untouched(tmp_path, layout):
         ("renamed XML", "xml/001.xml"),
         ("Roboflow YOLO", "data.yaml"),
         ("Roboflow YOLO", "train"),
+        ("a YAML file outside the data", "cfg/data.yaml"),
     ],
 )
 def test_a_file_given_directly_finds_its_images(tmp_path, layout, file):

@@ -8,6 +8,7 @@ from PIL import Image
 from hf_iod.data.reading import read_corpus
 
 CAT, DOG = ("cat", 20, 10, 40, 30), ("dog", 100, 40, 60, 50)
+IMAGE = object()
 SCENE = [("a", (200, 100), [CAT, DOG])]
 
 
@@ -23,6 +24,12 @@ def picture(path, size=(200, 100), **settings):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.new("RGB", size, (90, 120, 150)).save(path, **settings)
     return path
+
+
+def lay_out(folder, files):
+    for name, content in files.items():
+        picture(folder / name) if content is IMAGE else put(folder / name, content)
+    return folder
 
 
 def names_of(scenes):

@@ -10,6 +10,7 @@ from hf_iod.data.tree import Tree
 from hf_iod.errors import DatasetError
 
 NAME = "COCO JSON"
+_NO_BOX: tuple[Any, ...] = (None, [], [0, 0, 0, 0])
 
 
 def recognises(document: Any) -> bool:
@@ -18,7 +19,7 @@ def recognises(document: Any) -> bool:
 
 def drop_mask(entry: dict[str, Any]) -> dict[str, Any]:
     """Masks are most of a COCO file's memory, and are not needed where there is a box."""
-    if entry.get("bbox"):
+    if entry.get("bbox") not in _NO_BOX:
         entry.pop("segmentation", None)
     return entry
 
@@ -72,13 +73,13 @@ def _box(entry: dict[str, Any], names: dict[str, str], place: str, reading: Read
     if (key := _id(entry["category_id"])) not in names:
         raise DatasetError(f"the category id {key} is not among the file's categories")
     polygons = entry.get("segmentation")
-    if entry.get("bbox"):
+    if entry.get("bbox") in _NO_BOX and polygons and isinstance(polygons, list):
+        x, y, w, h = bounds(list(chain(*polygons)) if isinstance(polygons[0], list) else polygons)
+        reading.notes["polygons replaced by their bounds"] += 1
+    elif entry.get("bbox"):
         if not isinstance(entry["bbox"], list) or len(entry["bbox"]) != 4:
             raise DatasetError("a bbox must be four numbers: x, y, width and height")
         x, y, w, h = map(number, entry["bbox"])
-    elif polygons and isinstance(polygons, list):
-        x, y, w, h = bounds(list(chain(*polygons)) if isinstance(polygons[0], list) else polygons)
-        reading.notes["polygons replaced by their bounds"] += 1
     else:
         raise DatasetError("the annotation has neither a bbox nor a polygon")
     area = number(entry["area"]) if entry.get("area") else None

@@ -32,10 +32,16 @@ class EmbeddedImage:
 
 
 def load(source: str | Path) -> Any:
+    path = Path(source).expanduser()
     try:
-        if any((Path(source) / name).exists() for name in ("dataset_dict.json", "state.json")):
-            return datasets.load_from_disk(str(source))
-        return datasets.load_dataset(str(source))
+        if path.is_file() and path.suffix == ".parquet":
+            return datasets.Dataset.from_parquet(str(path))
+        if not path.exists():
+            return datasets.load_dataset(str(source))
+        folder = path.parent if path.is_file() else path
+        if any((folder / name).exists() for name in ("dataset_dict.json", "state.json")):
+            return datasets.load_from_disk(str(folder))
+        return datasets.load_dataset(str(folder))
     except Exception as error:  # the library raises a dozen unrelated kinds
         raise DatasetError(
             f"'{source}' is not a folder or file that holds labels, and could not be loaded as a "

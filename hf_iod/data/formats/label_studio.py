@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from hf_iod.data.parsing import blaming, bounds, declared_size, number, text
-from hf_iod.data.records import Box, Reading
+from hf_iod.data.records import Box, Reading, Record
 from hf_iod.data.tree import Tree
 from hf_iod.errors import DatasetError
 
@@ -28,14 +28,26 @@ def read(document: Any, path: Path, split: str | None, tree: Tree, reading: Read
         with blaming(record, place := f"task {task.get('id', index)}"):
             address = task["data"].get("image") or next(iter(task["data"].values()), "")
             record.image = tree.find_image(unquote(text(address)).split("?d=")[-1], path, split)
-            for result in finished[-1]["result"]:
-                if result["type"] in ("rectanglelabels", "polygonlabels"):
-                    size = declared_size(result["original_width"], result["original_height"])
-                    if size is None:
-                        raise DatasetError("the image's original size is missing")
-                    record.declared_size = size
-                    name = text(result["value"][result["type"]][0])
-                    record.boxes.append(Box(name, *_bounds(result["value"], *size), place=place))
+            _read_regions(finished[-1]["result"], record, place, reading)
+
+
+def _read_regions(results: list[Any], record: Record, place: str, reading: Reading) -> None:
+    """A shape carries its name, or shares its id with a result that does."""
+    names = {
+        each.get("id"): each["value"]["labels"] for each in results if each["type"] == "labels"
+    }
+    for result in results:
+        if (kind := result["type"]).removesuffix("labels") not in ("rectangle", "polygon"):
+            is_shape = kind.startswith(("brush", "ellipse", "keypoint"))
+            reading.notes["shapes that are neither box nor polygon, left out"] += is_shape
+            continue
+        record.declared_size = declared_size(result["original_width"], result["original_height"])
+        if record.declared_size is None:
+            raise DatasetError("the image's original size is missing")
+        if not (labels := result["value"].get(kind) or names.get(result.get("id"))):
+            raise DatasetError(f"a {kind.removesuffix('labels')} has no label")
+        box = _bounds(result["value"], *record.declared_size)
+        record.boxes.append(Box(text(labels[0]), *box, place=place))
 
 
 def _bounds(value: Any, width: float, height: float) -> tuple[float, float, float, float]:

@@ -1,15 +1,18 @@
 """Pascal VOC: an XML file an image, in a VOCdevkit or in plain folders."""
 
+from collections import Counter
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from hf_iod.data.formats import cvat
 from hf_iod.data.parsing import blaming, bounds, declared_size, flag, number, read_lines, read_xml
-from hf_iod.data.records import Box, Reading, Record
+from hf_iod.data.records import FRACTION_LIMIT, Box, Reading, Record
 from hf_iod.data.tree import Tree, fold, is_image, path_parts, split_named
 from hf_iod.errors import DatasetError
 
+NAME = "Pascal VOC"
 _LIST_NAMES = ("train", "val", "valid", "validation", "test", "trainval", "default")
 
 
@@ -31,8 +34,10 @@ def read(tree: Tree, file: Path | None) -> Reading | None:
             split = lists[home][key]
             unmet.discard((home, key))
         _read_file(path, split, tree, reading)
-    if not reading.records:
+    if not reading.records and not (unmet and any(reading.notes.values())):
         return None
+    if reading.format == NAME:
+        _refuse_borrowed_images(reading.records)
     for home, key in sorted(unmet):
         reading.add(home / "ImageSets", None).complain(f"'{key}' is listed, but has no XML file")
     if file is None and not lists:
@@ -42,17 +47,28 @@ def read(tree: Tree, file: Path | None) -> Reading | None:
     return reading
 
 
+def _refuse_borrowed_images(records: list[Record]) -> None:
+    """A stale <filename> must not give a file the image of another, when its own is gone."""
+    claims = Counter(record.image for record in records)
+    for record in records:
+        image, stem = record.image, Path(record.source).stem
+        if isinstance(image, Path) and claims[image] > 1 and fold(image.stem) != fold(stem):
+            record.image = None
+            record.complain(f"the image '{stem}' is missing, and {image.name} has another XML file")
+
+
 def _image_sets(tree: Tree) -> dict[Path, dict[str, str]]:
-    """For each folder that has ImageSets/Main, the split of every id."""
+    """For each folder that has ImageSets, the split of every id."""
     lists: dict[Path, dict[str, str]] = {}
-    paths = [
-        path
+    homes = {
+        path: path.parents[len(folders)]
         for path in tree.with_suffix(".txt")
-        if [fold(part) for part in path.parts[-3:-1]] == ["imagesets", "main"]
-        and fold(path.stem) in _LIST_NAMES
-    ]
-    for path in sorted(paths, key=lambda path: _LIST_NAMES.index(fold(path.stem))):
-        splits = lists.setdefault(path.parents[2], {})
+        for folders in (["imagesets", "main"], ["imagesets"])
+        if fold(path.stem) in _LIST_NAMES
+        and [fold(part) for part in path.parent.parts[-len(folders) :]] == folders
+    }
+    for path in sorted(homes, key=lambda path: _LIST_NAMES.index(fold(path.stem))):
+        splits = lists.setdefault(homes[path], {})
         for line in filter(None, read_lines(path)):
             key = "/".join(path_parts(line))
             key = key.rsplit(".", 1)[0] if is_image(Path(key)) else key
@@ -73,12 +89,12 @@ def _read_file(path: Path, split: str | None, tree: Tree, reading: Reading) -> N
         root = read_xml(path)
         if root.tag == "annotations":
             return cvat.read(root, path, tree, reading)
-        if root.tag != "annotation":
+        if root.tag.lower() != "annotation":
             return None
-        reading.format = "Pascal VOC"
-        for item in root.findall("object"):
+        reading.format = NAME
+        for item in root.xpath("object | objects/object"):
             with blaming(record, place := f"line {item.sourceline}"):
-                record.boxes.append(_box(item, place, reading))
+                record.boxes += _boxes(item, place, reading)
         # People rename a picture together with its XML file, and <filename> goes stale.
         written = (root.findtext("filename") or "").strip()
         if tree.has_image_named(path.stem) or not written:
@@ -96,18 +112,20 @@ def _find_image(written: str, path: Path, split: str | None, tree: Tree) -> Path
     return tree.find_image(written, path, split if split == tree.split_of(path) else None)
 
 
-def _box(item: Any, place: str, reading: Reading) -> Box:
+def _boxes(item: Any, place: str, reading: Reading) -> Iterator[Box]:
     reading.notes["nested parts ignored"] += len(item.findall("part"))
-    if (box := item.find("bndbox")) is not None:
-        corners = [box.findtext(side) for side in ("xmin", "ymin", "xmax", "ymax")]
-        if None in corners:
-            raise DatasetError("<bndbox> needs xmin, ymin, xmax and ymax")
-    elif (polygon := item.find("polygon")) is not None:
-        corners = [node.text for node in polygon.iter() if str(node.tag)[0] in "xy"]
-        reading.notes["polygons replaced by their bounds"] += 1
-    else:
+    name, difficult = item.findtext("name", ""), flag(item.findtext("difficult"))
+    if not (shapes := item.findall("bndbox") or item.findall("polygon")):
         raise DatasetError("the object has no <bndbox>")
-    x, y, w, h = bounds([number(corner) for corner in corners])
-    if w and h and max(x + w, y + h) > 1:  # else the checker sees no area, or fractions
-        x, y, w, h = x - 1, y - 1, w + 1, h + 1  # VOC counts from 1, and includes both ends
-    return Box(item.findtext("name", ""), x, y, w, h, flag(item.findtext("difficult")), place=place)
+    for shape in shapes:
+        if shape.tag == "bndbox":
+            corners = [shape.findtext(side) for side in ("xmin", "ymin", "xmax", "ymax")]
+            if None in corners:
+                raise DatasetError("<bndbox> needs xmin, ymin, xmax and ymax")
+        else:
+            corners = [node.text for node in shape.iter() if str(node.tag)[0] in "xy"]
+            reading.notes["polygons replaced by their bounds"] += 1
+        x, y, w, h = bounds([number(corner) for corner in corners])
+        if w and h and max(x + w, y + h) > FRACTION_LIMIT:  # else the checker has the last word
+            x, y, w, h = x - 1, y - 1, w + 1, h + 1  # VOC counts from 1, and includes both ends
+        yield Box(name, x, y, w, h, difficult, place=place)

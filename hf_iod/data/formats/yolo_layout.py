@@ -3,22 +3,25 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+from hf_iod.data.formats.yolo_names import Settings, is_name_list
 from hf_iod.data.parsing import read_lines
 from hf_iod.data.records import SPLITS, Reading
-from hf_iod.data.tree import Tree, fold, path_parts, split_named
+from hf_iod.data.tree import Tree, fold, is_image, path_parts, shared_start, split_named
 from hf_iod.errors import DatasetError
 
+Entry = tuple[str, Path, Path]  # a split, its folder or list of images, and where that is stated
 
-def label_files(tree: Tree, name_lists: Collection[str]) -> tuple[dict[Path, Path], list[Path]]:
+
+def label_files(tree: Tree) -> tuple[dict[Path, Path], list[Path]]:
     """Each image's label file; and the label files that have no image."""
-    texts = [path for path in tree.with_suffix(".txt") if fold(path.name) not in name_lists]
+    texts = [path for path in tree.with_suffix(".txt") if not is_name_list(path)]
     by_stem: dict[str, list[Path]] = defaultdict(list)
     for path in texts:
-        by_stem[fold(path.stem)].append(path)
+        inner = Path(path.stem)  # some tools write a.jpg.txt
+        by_stem[fold(inner.stem if is_image(inner) else path.stem)].append(path)
     labels, unpaired = {}, []
     for image in tree.images:
         candidates = by_stem.get(fold(image.stem), [])
@@ -31,9 +34,11 @@ def label_files(tree: Tree, name_lists: Collection[str]) -> tuple[dict[Path, Pat
     taken = set(labels.values())
     for image in unpaired:  # folders with other names than images/ and labels/
         free = [path for path in by_stem[fold(image.stem)] if path not in taken]
-        free = [path for path in free if tree.split_of(path) in (tree.split_of(image), None)]
-        if len(free) == 1:
-            labels[image] = free[0]
+        split = tree.split_of(image)
+        free = [path for path in free if not split or tree.split_of(path) in (split, None)]
+        nearness = [shared_start(path.parts, image.parts) for path in free]
+        if free and nearness.count(max(nearness)) == 1:
+            labels[image] = free[nearness.index(max(nearness))]
     taken = set(labels.values())
     return labels, [path for path in texts if path not in taken and _holds_labels(path)]
 
@@ -52,16 +57,20 @@ def _holds_labels(path: Path) -> bool:
     return len(words) >= 5 and all(re.fullmatch(r"[-+.\deE]+", word) for word in words)
 
 
-def splits_of_images(
-    tree: Tree, settings_path: Path | None, settings: dict[str, Any], reading: Reading
-) -> dict[Path, str | None]:
-    """What the YAML file or the image lists say; where they say nothing, the folders' names."""
+def splits_of_images(tree: Tree, settings: Settings, reading: Reading) -> dict[Path, str | None]:
+    """What the YAML files or the image lists say; where they say nothing, the folders' names.
+
+    Where they say what is for training, nothing else is: such images are left out.
+    """
     folders: dict[Path, str] = {}
     listed: dict[Path, str] = {}
-    for split, path in _split_entries(tree, settings_path, settings):
+    closed: set[Path] = set()
+    entries = _yaml_entries(tree, settings, reading) if settings else _darknet_entries(tree)
+    for split, path, home in sorted(entries, key=lambda entry: SPLITS.index(entry[0])):
+        closed |= {home} if split == "train" else set()
+        if not path.is_relative_to(tree.root) and path not in folders:
+            _include_outside(tree, path)
         if path.is_dir():
-            if not path.is_relative_to(tree.root) and path not in folders:
-                _include_outside(tree, path)
             folders.setdefault(path, split)
             continue
         for line_number, line in enumerate(read_lines(path), 1):
@@ -70,10 +79,13 @@ def splits_of_images(
                     listed.setdefault(tree.find_image(line, path, None), split)
             except DatasetError as error:
                 reading.add(path, split).complain(error, f"line {line_number}")
-    return {
-        image: listed.get(image) or _split_by_folder(image, folders) or tree.split_of(image)
-        for image in dict.fromkeys(tree.images)
-    }
+    splits = {}
+    for image in tree.images:
+        stated = listed.get(image) or _split_by_folder(image, folders)
+        found = stated or tree.split_of(image)
+        if stated or found not in ("train", None) or closed.isdisjoint(image.parents):
+            splits[image] = found
+    return splits
 
 
 def _split_by_folder(image: Path, folders: dict[Path, str]) -> str | None:
@@ -83,34 +95,32 @@ def _split_by_folder(image: Path, folders: dict[Path, str]) -> str | None:
     return None
 
 
-def _include_outside(tree: Tree, images: Path) -> None:
-    tree.include(images)
+def _include_outside(tree: Tree, path: Path) -> None:
+    """Add a folder of images with its labels, or the folder that a list of images lies in."""
+    images = path if path.is_dir() else path.parent
     labels = Path(*("labels" if part == "images" else part for part in images.parts))
-    if labels != images:
-        tree.include(labels)
+    for folder in dict.fromkeys([images, labels]):
+        tree.include(folder)
 
 
-def _split_entries(
-    tree: Tree, path: Path | None, settings: dict[str, Any]
-) -> list[tuple[str, Path]]:
-    """The folders and image lists of each split, training first."""
-    entries = []
-    if path is None:  # Darknet and CVAT keep train.txt and valid.txt near the top
-        for file in tree.with_suffix(".txt"):
-            split = split_named(file.stem)
-            if split and not tree.has_image_named(file.stem) and not _holds_labels(file):
-                entries += [(split, file)] if "imagesets" not in map(fold, file.parts) else []
-    elif path.is_relative_to(tree.root):
-        home = settings.get("path")
-        for key, value in settings.items():
+def _darknet_entries(tree: Tree) -> Iterator[Entry]:
+    """Darknet and CVAT keep train.txt and valid.txt near the top."""
+    for file in tree.with_suffix(".txt"):
+        split, is_voc = split_named(file.stem), "imagesets" in map(fold, file.parts)
+        if split and not is_voc and not tree.has_image_named(file.stem) and not _holds_labels(file):
+            yield split, file, file.parent
+
+
+def _yaml_entries(tree: Tree, settings: Settings, reading: Reading) -> Iterator[Entry]:
+    for path, content in settings.items():
+        home = content["path"] if isinstance(content.get("path"), str) else ""
+        for key, value in content.items() if path.is_relative_to(tree.root) else ():
             for written in value if isinstance(value, list) else [value]:
-                split = split_named(key)
-                if split and written and isinstance(written, str):
-                    found = _locate(
-                        written, home if isinstance(home, str) else "", path.parent, tree
-                    )
-                    entries += [(split, found)] if found else []
-    return sorted(entries, key=lambda entry: SPLITS.index(entry[0]))
+                if (split := split_named(key)) and written and isinstance(written, str):
+                    if found := _locate(written, home, path.parent, tree):
+                        yield split, found, path.parent
+                    else:
+                        reading.notes[f"paths in {path.name} that do not exist, ignored"] += 1
 
 
 def _locate(written: str, home: str, beside: Path, tree: Tree) -> Path | None:
