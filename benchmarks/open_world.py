@@ -60,7 +60,7 @@ def main() -> None:
     args = parser.parse_args()
     model, samples = (
         open_model(args.model, args.revision),
-        scored_samples(read_corpus(args.data), None, ()),
+        scored_samples(read_corpus(args.data), None),
     )
     known = model.history.manifest.classes
 

@@ -191,3 +191,6 @@ def _add_options(parser: Any, fields: Iterable[tuple[str, FieldInfo]], added: se
         else:
             settings["metavar"] = name.rstrip("_").split("_")[-1].upper()
         parser.add_argument(flag_of(name), dest=name, default=None, **settings)
+        if field.default is False:  # to undo a config file's `true`
+            undo = {"action": "store_false", "help": argparse.SUPPRESS}
+            parser.add_argument(flag_of(f"no_{name}"), dest=name, default=None, **undo)

@@ -18,7 +18,7 @@ def split_commas(value: Any) -> Any:
 
 
 def _path_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value
 
 
 Names = Annotated[list[str], BeforeValidator(split_commas), Field(min_length=1)]
@@ -40,7 +40,9 @@ def name_of(key: str) -> str:
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, validate_default=True
+    )
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

@@ -74,4 +74,10 @@ def merged(corpora: Sequence[Corpus]) -> Corpus:
         for name, samples in corpus.splits.items():
             splits.setdefault(name, []).extend(samples)
     classes = list(dict.fromkeys(name for corpus in corpora for name in corpus.classes))
+    spelling = {name.casefold(): name for name in classes}
+    for name in (name for name in classes if spelling[name.casefold()] != name):
+        raise DatasetError(
+            f"The datasets' '{name}' and '{spelling[name.casefold()]}' differ only in case. "
+            "Spell them alike if they are one class, and rename one if they are two."
+        )
     return Corpus(corpora[0].format, splits, classes)

@@ -15,7 +15,7 @@ from hf_iod.benchmarks.plans import Plan, merged, split_classes
 from hf_iod.benchmarks.protocols import make_plan
 from hf_iod.benchmarks.report import RESULTS, Results, mean_results, results_of, write_results
 from hf_iod.console import is_main_process, output_folder, say
-from hf_iod.data.parsing import read_yaml
+from hf_iod.data.parsing import flag, read_yaml
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.splits import fingerprint
 from hf_iod.display.pictures import labels_sheet
@@ -26,6 +26,8 @@ from hf_iod.methods.start import Start, find_start
 from hf_iod.methods.teaching import Assignment, Teacher, recorded_options
 from hf_iod.options import name_of
 from hf_iod.training.run import learning_run
+
+SETTINGS = "settings.yaml"
 
 
 def benchmark(*data: Any, **options: Any) -> Results:
@@ -83,7 +85,7 @@ def _listed(value: Any) -> list[Any]:
 def _with_config(given: dict[str, Any]) -> dict[str, Any]:
     if "config" not in given:
         return given
-    config = read_yaml(Path(given["config"]))
+    config = read_yaml(Path(given["config"]).expanduser())
     if not isinstance(config, dict):
         raise OptionError(f"{given['config']} must map options to their values.")
     return {name_of(k): v for k, v in config.items() if v not in ("", "null", "~")} | given
@@ -99,8 +101,10 @@ def _start(folder: Path, given: dict[str, Any]) -> Start:
 def _run(plan: Plan, start: Start, out: Path, dataset: str, described: dict[str, Any]) -> Results:
     record = {"dataset": dataset, "train_splits": plan.train_splits, "held_out": plan.held_out}
     done = start.history.manifest.tasks if start.history else []
-    wanted = [(names, dataset, recorded_options(start.options)) for names in plan.classes]
-    if [(task.classes, task.dataset, task.options) for task in done] != wanted[: len(done)]:
+    same = record | {"options": recorded_options(start.options)}
+    wanted = [same | {"classes": names} for names in plan.classes]
+    had = [task.model_dump(include=set(wanted[0])) for task in done]
+    if had != wanted[: len(done)] or (done and not _is_scored_alike(plan, out)):
         raise OptionError(f"--resume: the run in '{out}' had other data, tasks or options.")
     earlier = (
         json.loads((out / RESULTS).read_text())["tasks"]
@@ -133,17 +137,24 @@ def _run(plan: Plan, start: Start, out: Path, dataset: str, described: dict[str,
     return results()
 
 
+def _is_scored_alike(plan: Plan, out: Path) -> bool:
+    earlier = read_yaml(out / SETTINGS)
+    return (earlier.get("ap"), flag(earlier.get("unknown"))) == (plan.ap, plan.unknown)
+
+
 def _describe(teacher: Teacher, plan: Plan, out: Path, described: dict[str, Any]) -> None:
     """The settings, as a config file that repeats the run; and images as the model gets them."""
     settings = described | teacher.options.model_dump(exclude={"resume"})
     settings |= {
+        "ap": plan.ap,
+        "unknown": plan.unknown,
         "train_split": plan.train_splits,
         "image_size": teacher.store.input_format.longest_side,
     }
     text = yaml.safe_dump(
         {k: v for k, v in settings.items() if v is not None}, allow_unicode=True, sort_keys=False
     )
-    (out / "settings.yaml").write_text(text, encoding="utf-8")
+    (out / SETTINGS).write_text(text, encoding="utf-8")
     batch = plan.train[0][:: max(len(plan.train[0]) // 8, 1)][:8]
     images = [to_pil_image(teacher.store.pixels(sample)) for sample in batch]
     labels_sheet(batch, images).save(out / "batch.png")

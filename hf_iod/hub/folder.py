@@ -45,6 +45,14 @@ def holds_model(folder: Path) -> bool:
     return False
 
 
+def require_writable(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise ModelError(
+            f"Cannot save to '{folder}': '{nearest}' is no folder that you may write to."
+        )
+
+
 def save_history(history: History, folder: Path) -> None:
     """Add the revisions that `folder` lacks. It never replaces one."""
     holds_model(folder)
@@ -93,8 +101,14 @@ def _add_revisions(history: History, folder: Path) -> None:
             _remove(folder / name)
         raise
     with suppress(OSError):  # the task is saved, and its own folder has the card too
-        os.replace(staging / CARD, folder / CARD)
+        if not saved or not _has_edited_card(folder, saved):
+            os.replace(staging / CARD, folder / CARD)
     _remove(staging)
+
+
+def _has_edited_card(folder: Path, saved: Manifest) -> bool:
+    own = {path.read_bytes() for name in saved.revisions for path in (folder / name).glob(CARD)}
+    return any(path.read_bytes() not in own for path in folder.glob(CARD))
 
 
 def _write_durably(path: Path, content: bytes) -> None:

@@ -21,14 +21,18 @@ def require_shareable(manifest: Manifest) -> None:
 
 
 def push_history(
-    history: History, repo_id: str, public: bool = False, token: str | bool | None = None
+    history: History,
+    repo_id: str,
+    public: bool = False,
+    token: str | bool | None = None,
+    message: str | None = None,
 ) -> list[str]:
     """Send the revisions that the repo lacks. Returns their names."""
     require_shareable(history.manifest)
     api = HfApi(token=token)
     try:
         repo_id = api.create_repo(repo_id, private=not public, exist_ok=True).repo_id
-        return _push(api, history, repo_id)
+        return _push(api, history, repo_id, message)
     except ModelError:
         raise
     except Exception as error:  # the client's errors for a bad id, token or network share no base
@@ -41,7 +45,7 @@ def push_history(
         raise ModelError(f"Could not push to '{repo_id}' ({first_line(error)}) {remedy}") from error
 
 
-def _push(api: HfApi, history: History, repo_id: str) -> list[str]:
+def _push(api: HfApi, history: History, repo_id: str, message: str | None) -> list[str]:
     refs = api.list_repo_refs(repo_id)
     tags = {tag.name for tag in refs.tags}
     head = next((branch.target_commit for branch in refs.branches if branch.name == "main"), None)
@@ -62,7 +66,7 @@ def _push(api: HfApi, history: History, repo_id: str) -> list[str]:
     sent = []
     for number, name in enumerate(revisions, 1):
         if not published or number > len(published.tasks):
-            head = _commit(api, repo_id, history.until(name), head)
+            head = _commit(api, repo_id, history.until(name), head, message or f"Learn {name}")
             api.create_tag(repo_id, tag=name, revision=head)
         elif name not in tags:  # an earlier push stopped between the commit and its tag
             api.create_tag(repo_id, tag=name, revision=_commit_of(api, repo_id, history, name))
@@ -72,10 +76,9 @@ def _push(api: HfApi, history: History, repo_id: str) -> list[str]:
     return sent
 
 
-def _commit(api: HfApi, repo_id: str, history: History, parent: str | None) -> str:
+def _commit(api: HfApi, repo_id: str, history: History, parent: str | None, message: str) -> str:
     files = revision_files(history, repo_id)
     operations = [CommitOperationAdd(name, content) for name, content in files.items()]
-    message = f"Learn {history.manifest.revisions[-1]}"
     return api.create_commit(repo_id, operations, commit_message=message, parent_commit=parent).oid
 
 

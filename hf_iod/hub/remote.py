@@ -19,8 +19,8 @@ def open_history(
     source: str | os.PathLike[str], revision: str | None, **hub_options: Any
 ) -> History:
     """A revision of the model in a folder or, if there is no such folder, in a Hub repo."""
-    if os.path.exists(source):
-        return folder.read_history(Path(source), revision)
+    if os.path.exists(path := os.path.expanduser(source)):
+        return folder.read_history(Path(path), revision)
     if not isinstance(source, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source):
         raise ModelError(f"There is no model folder '{source}'.")
     try:

@@ -138,13 +138,19 @@ class IncrementalDetector(PreTrainedModel):
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], **_: Any) -> None:  # type: ignore[override]
         """Write this revision and those before it. The base is pinned, not copied."""
-        save_history(self._unchanged_history(), Path(save_directory))
+        save_history(self._unchanged_history(), Path(save_directory).expanduser())
 
     def push_to_hub(  # type: ignore[override]
-        self, repo_id: str, private: bool | None = True, token: str | bool | None = None
+        self,
+        repo_id: str,
+        private: bool | None = True,
+        token: str | bool | None = None,
+        commit_message: str | None = None,
     ) -> list[str]:
         """Publish each task that the repo lacks as a commit with a tag. Returns the tags."""
-        return push_history(self._unchanged_history(), repo_id, private is False, token)
+        return push_history(
+            self._unchanged_history(), repo_id, private is False, token, commit_message
+        )
 
     def _unchanged_history(self) -> History:
         saved = self.history.tensors()

@@ -8,7 +8,7 @@ from typing import Any
 from hf_iod.detectors.detector import Detector
 from hf_iod.detectors.pinning import pin
 from hf_iod.errors import ModelError, OptionError
-from hf_iod.hub.folder import holds_model, read_history
+from hf_iod.hub.folder import holds_model, read_history, require_writable
 from hf_iod.hub.history import History, Manifest, starts_with
 from hf_iod.hub.remote import open_history
 from hf_iod.methods import DEFAULT_METHOD, method_named, parse_options
@@ -30,6 +30,7 @@ def find_start(folder: Path, given: Mapping[str, Any]) -> Start:
     """Check options against the model that they continue, and fill in what it has fixed."""
     given = {name_of(key): value for key, value in given.items() if value is not None}
     history = _history(folder, given.get("from_"), given.get("revision"))
+    require_writable(folder)
     if history is None:
         return Start(parse_options(given, given.get("method", DEFAULT_METHOD)), None)
     manifest = history.manifest

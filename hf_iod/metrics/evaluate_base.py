@@ -31,12 +31,28 @@ def compute(predictions: list[Any], references: list[Any], ap: str) -> Scores:
     return score_detections(list(map(Detections.from_json, predictions)), objects, classes, ap)
 
 
+class ReadsRows:
+    """`evaluate` wants exactly the declared fields, and a row may have more, or lack the marks."""
+
+    def add_batch(self, *, predictions: Any, references: Any) -> None:
+        """Add the detections and the objects of several images."""
+        references = list(map(_declared_fields, references))
+        super().add_batch(predictions=predictions, references=references)  # type: ignore[misc]
+
+    def add(self, *, prediction: Any, reference: Any) -> None:
+        """Add the detections and the objects of one image."""
+        self.add_batch(predictions=[prediction], references=[reference])
+
+
+def _declared_fields(row: Any) -> dict[str, Any]:
+    marks = {mark: row.get(mark) or [False] * len(row["bbox"]) for mark in ("difficult", "iscrowd")}
+    return {"category": row["category"], "bbox": row["bbox"], **marks}
+
+
 def _boxes(row: Any) -> list[Box]:
-    unmarked = [False] * len(row["bbox"])
-    marks = row.get("difficult") or unmarked, row.get("iscrowd") or unmarked
     return [
         Box(name, x, y, w, h, difficult, crowd)
         for name, (x, y, w, h), difficult, crowd in zip(
-            row["category"], row["bbox"], *marks, strict=True
+            row["category"], row["bbox"], row["difficult"], row["iscrowd"], strict=True
         )
     ]

@@ -9,7 +9,7 @@ from hf_iod.data.reading import read_corpus
 from hf_iod.display import plots
 from hf_iod.methods.auto import open_model
 from hf_iod.training.run import plain_run
-from hf_iod.verbs.common import PathLike, scored_samples, trained_splits
+from hf_iod.verbs.common import PathLike, scored_samples
 from hf_iod.verbs.options import AnalyzeOptions
 
 
@@ -19,7 +19,7 @@ def analyze(model: PathLike, data: Any, **options: Any) -> dict[str, Any]:
     detector = open_model(model, settings.revision)
     manifest = detector.history.manifest
     corpus = read_corpus(data, skip_bad=settings.skip_bad, box_format=settings.box_format)
-    samples = scored_samples(corpus, settings.split, trained_splits(manifest.tasks, corpus))
+    samples = scored_samples(corpus, settings.split, manifest.tasks)
     samples = samples[:: -(-len(samples) // settings.max_images)]
     out = output_folder(settings.out)
     found = diagnostics.examine(detector, samples, plain_run())

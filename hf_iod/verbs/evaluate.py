@@ -10,7 +10,7 @@ from hf_iod.methods.inference import evaluate_on, retention_caveat, store_for
 from hf_iod.metrics.scores import Scores
 from hf_iod.training.memory import reusing_memory
 from hf_iod.training.run import plain_run
-from hf_iod.verbs.common import PathLike, require_same_spelling, scored_samples, trained_splits
+from hf_iod.verbs.common import PathLike, require_same_spelling, scored_samples
 from hf_iod.verbs.options import EvaluateOptions
 
 
@@ -22,7 +22,7 @@ def evaluate(model: PathLike, data: Any, **options: Any) -> Scores:
     corpus = read_corpus(data, skip_bad=settings.skip_bad, box_format=settings.box_format)
     say(corpus.summary())
     require_same_spelling(corpus.classes, manifest.classes)
-    samples = scored_samples(corpus, settings.split, trained_splits(manifest.tasks, corpus))
+    samples = scored_samples(corpus, settings.split, manifest.tasks)
     present = {box.name for sample in samples for box in sample.boxes}
     if not settings.unknown and present.isdisjoint(manifest.classes):
         raise DatasetError(

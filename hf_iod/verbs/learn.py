@@ -8,13 +8,13 @@ from hf_iod.console import say
 from hf_iod.data.checker import clean_name
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.records import UNKNOWN, Corpus, Sample
-from hf_iod.data.splits import fingerprint, partition, resolve_splits
+from hf_iod.data.splits import fingerprint, resolve_splits
 from hf_iod.errors import DatasetError, OptionError, suggestion
 from hf_iod.methods.inference import retention_caveat
 from hf_iod.methods.start import find_start
 from hf_iod.methods.teaching import Assignment, Teacher
 from hf_iod.training.run import learning_run
-from hf_iod.verbs.common import PathLike, require_same_spelling, trained_splits
+from hf_iod.verbs.common import PathLike, require_same_spelling, unseen_partition
 
 
 def learn(data: Any, model: PathLike, **options: Any) -> dict[str, Any]:
@@ -28,13 +28,11 @@ def learn(data: Any, model: PathLike, **options: Any) -> dict[str, Any]:
     corpus = read_corpus(data, skip_bad=settings.skip_bad, box_format=settings.box_format)
     say(corpus.summary())
     splits = resolve_splits(corpus, settings.train_split)
-    parts = partition(corpus, splits)
+    parts = unseen_partition(corpus, splits, start.history.manifest.tasks if start.history else [])
     with learning_run(folder, settings) as run:
         detector = start.model()
         manifest = detector.history.manifest
         classes = _new_classes(corpus, parts.train, manifest.classes, settings.classes)
-        if seen := trained_splits(manifest.tasks, corpus, exactly=True) - set(splits):
-            say(f"Earlier tasks trained on {' + '.join(sorted(seen))}: their AP is too high.")
         train = [sample.only({*classes, *manifest.classes}) for sample in parts.train]
         record = {
             "dataset": fingerprint(corpus),

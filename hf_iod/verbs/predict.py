@@ -96,13 +96,16 @@ def _batches(items: Iterable[_Loaded], size: int) -> Iterator[list[_Loaded]]:
 def _image_paths(arguments: Iterable[Any]) -> list[Path]:
     paths: list[Path] = []
     for argument in arguments:
-        if not isinstance(argument, str | os.PathLike):
+        if isinstance(argument, str | os.PathLike):
+            if (given := Path(os.path.expanduser(argument))).is_dir():
+                inside = filter(is_image, walk(given))
+                paths += [path for path in inside if not path.name.endswith(PICTURE_SUFFIX)]
+            else:
+                paths.append(given)
+        elif isinstance(argument, Iterable):
             paths += _image_paths(argument)
-        elif os.path.isdir(argument):
-            inside = filter(is_image, walk(Path(argument)))
-            paths += [path for path in inside if not path.name.endswith(PICTURE_SUFFIX)]
         else:
-            paths.append(Path(argument))
+            raise DatasetError("`predict` takes paths. For an image in memory, use `pipeline`.")
     if not paths:
         raise DatasetError(f"Found no image in: {', '.join(map(str, arguments))}")
     return list(dict.fromkeys(paths))

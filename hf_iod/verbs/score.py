@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hf_iod.console import say
 from hf_iod.data.checker import clean_name
 from hf_iod.data.parsing import read_json, text
 from hf_iod.data.reading import read_corpus
@@ -23,17 +24,24 @@ def score(predictions: Any, data: Any, **options: Any) -> Scores:
     """`predictions` is what `predict` returns, or a JSON file of it. Images match by file name."""
     settings = ScoreOptions.parse(options)
     is_file = isinstance(predictions, str | os.PathLike)
-    entries = _checked(read_json(Path(predictions)) if is_file else predictions)
+    entries = _checked(read_json(Path(predictions).expanduser()) if is_file else predictions)
     corpus = read_corpus(data, skip_bad=settings.skip_bad, box_format=settings.box_format)
     declared = corpus.classes + corpus.unused_classes
     known = [name for name in map(clean_name, settings.known or corpus.classes) if name != UNKNOWN]
     for name in (name for name in known if name not in declared):
         raise OptionError(f"The dataset has no class '{name}'.{suggestion(name, declared)}")
     require_same_spelling(known, {label for _, found in entries for label in found.labels})
-    samples = scored_samples(corpus, settings.split, ())
-    by_image = _by_image(entries, corpus)
-    if not any(sample.image in by_image for sample in samples):
-        raise DatasetError("None of the predictions is for an image of these splits; see --split.")
+    by_image = _by_image(entries, corpus, settings.skip_bad)
+    predicted = [  # a split that the tool never saw would count as wholly missed
+        name
+        for name, split in corpus.splits.items()
+        if name != "train" and any(sample.image in by_image for sample in split)
+    ]
+    samples = scored_samples(corpus, settings.split or predicted)
+    if absent := sum(sample.image not in by_image for sample in samples):
+        if absent == len(samples):
+            raise DatasetError("None of the predictions is for one of these images; see --split.")
+        say(f"{absent} of them have no entry in the predictions, so their objects count as missed.")
     detections = [by_image.get(sample.image, Detections.of([], [], [])) for sample in samples]
     for found in detections:
         found.labels[~np.isin(found.labels, known)] = UNKNOWN
@@ -61,7 +69,9 @@ def _checked(entries: Any) -> list[tuple[str, Detections]]:
     return checked
 
 
-def _by_image(entries: list[tuple[str, Detections]], corpus: Corpus) -> dict[Any, Detections]:
+def _by_image(
+    entries: list[tuple[str, Detections]], corpus: Corpus, skip_bad: bool
+) -> dict[Any, Detections]:
     by_name: dict[str, list[Sample]] = defaultdict(list)
     for split in corpus.splits.values():
         for sample in split:
@@ -71,7 +81,11 @@ def _by_image(entries: list[tuple[str, Detections]], corpus: Corpus) -> dict[Any
         parts = path_parts(written) or [""]
         candidates = by_name.get(fold(parts[-1]))
         if not candidates:
-            raise DatasetError(f"The predictions name '{written}', which is not in the dataset.")
+            problem = f"The predictions name '{written}', which is not in the dataset."
+            if not skip_bad:
+                raise DatasetError(f"{problem} Pass --skip-bad to leave such entries out.")
+            say(problem)
+            continue
         depths = [
             shared_start(reversed(parts), reversed(Path(str(s.image)).parts)) for s in candidates
         ]

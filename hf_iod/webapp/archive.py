@@ -18,14 +18,18 @@ def unpack(archive: Path, folder: Path) -> None:
     if archive.stat().st_size > MAX_ZIP_MB * 2**20:
         raise DatasetError(f"The archive is over the limits of {LIMITS}.")
     try:
-        with zipfile.ZipFile(archive) as content:
+        with zipfile.ZipFile(archive, metadata_encoding="utf-8") as content:
             members = content.infolist()
             _check(members)
             for member in members:
                 # Some Windows tools write backslashes. zipfile reads no more than a declared size.
                 member.filename = member.filename.replace("\\", "/")
                 content.extract(member, folder)
-    except (zipfile.BadZipFile, zlib.error, RuntimeError, OSError, EOFError, UnicodeError) as error:
+    except UnicodeError:
+        raise DatasetError(
+            "The file names in this archive are not UTF-8. Use plain letters, or another zip tool."
+        ) from None
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, OSError, EOFError) as error:
         raise DatasetError(
             f"This is not a zip file that can be read ({first_line(error)})."
         ) from None

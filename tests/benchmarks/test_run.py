@@ -7,9 +7,12 @@ import pytest
 
 import hf_iod
 from hf_iod.benchmarks.options import BenchmarkOptions
+from hf_iod.benchmarks.plans import merged
 from hf_iod.benchmarks.protocols import _parse
 from hf_iod.data.parsing import read_yaml
+from hf_iod.data.records import Corpus
 from hf_iod.methods import parse_options
+from hf_iod.options import LearnOptions
 from tests.support.bases import SIZE
 from tests.support.tools import QUICK, ROOT, run
 
@@ -91,3 +94,21 @@ def test_every_config_is_valid(path):
     )
     assert path.stem.startswith(_parse(own)[0])
     assert parse_options(config, config["method"]).augment
+
+
+@pytest.mark.parametrize("change", [{"unknown": False}, {"ap": "voc07"}, {"train_split": "test"}])
+def test_resume_refuses_another_way_of_scoring(shapes, options, tmp_path, change):
+    hf_iod.benchmark(shapes, out=tmp_path, tasks="all", unknown=True, **options)
+    with pytest.raises(hf_iod.OptionError, match="other data, tasks or options"):
+        hf_iod.benchmark(config=tmp_path / "settings.yaml", resume=True, **change)
+
+
+def test_options_come_back_from_a_file_as_they_were():
+    """A checkpoint is filed under their `repr`."""
+    defaults = LearnOptions().model_dump()
+    assert repr(LearnOptions.parse(defaults).model_dump()) == repr(defaults)
+
+
+def test_two_datasets_may_not_spell_a_class_differently():
+    with pytest.raises(hf_iod.DatasetError, match="differ only in case"):
+        merged([Corpus("", {}, ["disc"]), Corpus("", {}, ["Disc"])])

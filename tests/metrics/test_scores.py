@@ -110,8 +110,8 @@ def test_coco_ap_agrees_with_pycocotools(seed):
 @pytest.mark.parametrize(("path", "expected"), [(VOC_AP, 50), (COCO_AP, 100 * 51 / 101)])
 def test_the_evaluate_modules(path, expected):
     objects = {"category": ["a", "a"], "bbox": [[0, 0, 10, 10], [20, 0, 10, 10]]}
-    objects |= {"difficult": [False] * 2, "iscrowd": [False] * 2}
+    empty = {"category": [], "bbox": [], "area": [], "difficult": [], "iscrowd": []}
     scores = evaluate.load(path).compute(
-        predictions=[found(("a", 0)).to_json()], references=[objects]
+        predictions=[[], found(("a", 0)).to_json()], references=[empty, objects]
     )
     assert scores["map50"] == pytest.approx(expected)

@@ -7,6 +7,7 @@ from PIL import Image
 
 import hf_iod
 from hf_iod.cli import COMMANDS, main
+from hf_iod.data.shapes import write_shapes
 from tests.support.bases import SIZE
 from tests.support.tools import COMMAND, FIRST, flags, run, snapshot
 
@@ -113,6 +114,24 @@ def test_score_of_predict_is_evaluate(shell, model, shapes, tmp_path):
 def test_score_refuses_what_it_cannot_match(shapes, predictions, words):
     with pytest.raises(hf_iod.DatasetError, match=words):
         hf_iod.score(predictions, shapes)
+
+
+def test_score_leaves_out_a_split_with_no_predictions(model, shapes, tmp_path):
+    predictions = hf_iod.predict(model, shapes / "test", threshold=0)
+    data = shutil.copytree(shapes, tmp_path / "data")
+    write_shapes(data, {"valid": 9}, size_wh=(128, 128), seed=5)
+    stray = {"image": "other.jpg", "detections": []}
+    scores = hf_iod.score([*predictions, stray], data, skip_bad=True)
+    assert scores == hf_iod.score(predictions, shapes)
+    assert hf_iod.score(predictions, data, split="val,test")["map50"] < scores["map50"]
+
+
+def test_a_tilde_is_the_home_folder(model, shapes, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(model)
+    shutil.copy(shapes / "test" / "test-0000.jpg", tmp_path / "a.jpg")
+    hf_iod.predict("~/model", "~/a.jpg", out="~/pictures")
+    assert (tmp_path / "pictures" / "a.detections.jpg").exists()
 
 
 def test_predict_loses_nothing(shell, model, shapes, tmp_path):

@@ -4,7 +4,9 @@ import shutil
 import pytest
 
 import hf_iod
+from hf_iod.data.reading import read_corpus
 from hf_iod.data.shapes import write_shapes
+from hf_iod.data.splits import HELD_OUT_SHARE, divide
 from hf_iod.methods import METHODS
 from tests.support.datasets import CAT, picture, write_coco
 from tests.support.tools import FIRST, SECOND, learn, snapshot
@@ -92,6 +94,44 @@ def test_a_split_that_was_trained_on_is_not_scored(shapes, base, tmp_path, capsy
     learn(data, tmp_path / "model", base, train_split="train,val")
     hf_iod.evaluate(tmp_path / "model", data)
     assert "Scoring on 13 images: test." in capsys.readouterr().err
+
+
+def test_no_image_that_an_earlier_task_trained_on_is_held_out(base, tmp_path, capsys):
+    data = write_shapes(tmp_path / "data", {"train": 20, "valid": 20}, size_wh=(128, 128), most=1)
+    unseen = len(divide(read_corpus(data).splits["validation"], HELD_OUT_SHARE, "held out")[1])
+    learn(data, tmp_path / "model", base, classes="disc")
+    learn(data, tmp_path / "model", base, train_split="train,val")
+    hf_iod.evaluate(tmp_path / "model", data)
+    assert capsys.readouterr().err.count(f" on {unseen} images: 20% of") == 2
+    learn(data, tmp_path / "other", base, train_split="val")
+    hf_iod.evaluate(tmp_path / "other", data)
+    assert "Scoring on 20 images: train." in capsys.readouterr().err
+
+
+def test_an_edited_dataset_is_still_recognised(shapes, base, tmp_path):
+    data = shutil.copytree(shapes, tmp_path / "data")
+    write_shapes(data, {"valid": 4}, size_wh=(128, 128), seed=5)
+    learn(data, tmp_path / "model", base, classes="disc", train_split="train,val")
+    (data / "train" / "train-0000.jpg").unlink()
+    report = learn(data, tmp_path / "model", base, skip_bad=True)
+    assert "without the images that some task trained on" in report["held_out"]
+
+
+def test_a_folder_that_cannot_be_made_is_refused_before_training(shapes, base, tmp_path, capsys):
+    (tmp_path / "file").touch()
+    with pytest.raises(hf_iod.ModelError, match="Cannot save"):
+        learn(shapes, tmp_path / "file" / "model", base)
+    assert "Learning" not in capsys.readouterr().err
+
+
+def test_a_card_is_replaced_only_until_it_is_edited(shapes, base, tmp_path):
+    card = tmp_path / "README.md"
+    for name in ("disc", "star"):
+        learn(shapes, tmp_path, base, classes=name)
+    assert card.read_text() == (tmp_path / "task-2" / "README.md").read_text()
+    card.write_text("My own words")
+    learn(shapes, tmp_path, base)
+    assert card.read_text() == "My own words"
 
 
 def test_naming_unknowns_teaches_a_class(base, tmp_path):

@@ -48,3 +48,10 @@ def test_backslashes_are_folders_and_other_files_are_not_archives(tmp_path):
     assert snapshot(tmp_path / "in") == {"labels/a.txt": b"x"}
     with pytest.raises(DatasetError, match="not a zip file"):
         archive.unpack(tmp_path / "in" / "labels" / "a.txt", tmp_path / "other")
+
+
+def test_utf8_names_need_no_flag(tmp_path):
+    path = zipped(tmp_path / "a.zip", {"cafXX.txt": "x"})
+    path.write_bytes(path.read_bytes().replace(b"cafXX", "café".encode()))
+    archive.unpack(path, tmp_path / "in")
+    assert list(snapshot(tmp_path / "in")) == ["café.txt"]

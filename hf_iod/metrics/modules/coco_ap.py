@@ -4,10 +4,10 @@ from typing import Any
 
 import evaluate
 
-from hf_iod.metrics.evaluate_base import compute, module_info
+from hf_iod.metrics.evaluate_base import ReadsRows, compute, module_info
 
 
-class CocoAp(evaluate.Metric):
+class CocoAp(ReadsRows, evaluate.Metric):
     def _info(self) -> evaluate.MetricInfo:
         return evaluate.MetricInfo(**module_info("COCO AP, AP50 and AP75, in percent."))
 

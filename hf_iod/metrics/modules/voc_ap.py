@@ -4,10 +4,10 @@ from typing import Any
 
 import evaluate
 
-from hf_iod.metrics.evaluate_base import compute, module_info
+from hf_iod.metrics.evaluate_base import ReadsRows, compute, module_info
 
 
-class VocAp(evaluate.Metric):
+class VocAp(ReadsRows, evaluate.Metric):
     def _info(self) -> evaluate.MetricInfo:
         return evaluate.MetricInfo(**module_info("Pascal VOC AP at an IoU of 0.5, in percent."))
 
