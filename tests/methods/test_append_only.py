@@ -9,7 +9,7 @@ from transformers import AutoImageProcessor
 
 from hf_iod import ModelError
 from hf_iod.data.shapes import write_shapes
-from hf_iod.methods.append_only import examples, learning
+from hf_iod.methods.append_only import examples, learning, strangers
 from hf_iod.methods.append_only.gaussians import LowRankGaussians
 from hf_iod.methods.append_only.pooling import SAMPLES, align
 from hf_iod.methods.append_only.solver import solve
@@ -105,6 +105,35 @@ def test_a_second_look_tells_a_missed_object_from_an_unknown(
     missed, new = (with_look.gather(-1, best) / without).mean((1, 2))
     assert new > 1
     assert (missed < 1) == lowered
+
+
+@pytest.mark.parametrize(("needed", "has_row"), [(0.2, True), (10, False)])
+def test_unlabelled_things_teach_what_is_unknown(
+    base, second_look, tmp_path, monkeypatch, needed, has_row
+):
+    monkeypatch.setattr(learning, "LOW_AP", 101)
+    monkeypatch.setattr(strangers, "MIN_STRANGERS", 10)
+    monkeypatch.setattr(strangers, "MIN_STRANGERS_AN_IMAGE", needed)
+    data = write_shapes(
+        tmp_path / "data", {"train": 90, "test": 2}, ["disc", "square"], (128, 128), most=4
+    )
+    settings = {"adapt": "always", "max_steps": 2, "rank": 2, "second_look": second_look}
+    learn(data, tmp_path / "model", base, classes="disc", **settings)
+    model = open_model(tmp_path / "model")
+    assert bool(model.heads[0].strangers) == has_row
+    if has_row:
+        model.heads[0].rows.bias -= 100  # every disc is now missed
+
+        def margin():
+            best = []
+            for name in ("disc", "square"):
+                scenes = write_shapes(tmp_path / name, {"test": 10}, [name], (128, 128), 7, most=1)
+                output = model(pixel_values(model, scenes, 10), unknown=True)
+                best.append(output.unknown_logits.amax(1).mean())
+            return best[1] - best[0]
+
+        with_row, model.heads[0].strangers = margin(), None
+        assert with_row > margin() + 0.2
 
 
 def test_a_second_look_that_is_out_of_reach(shapes, base, tmp_path, monkeypatch):

@@ -19,6 +19,7 @@ from hf_iod.methods.append_only.examples import collect
 from hf_iod.methods.append_only.gate import MAX_LOOKS
 from hf_iod.methods.append_only.options import DEFAULT_LOOK, AppendOnlyOptions
 from hf_iod.methods.append_only.rows import Choice, Table, build_table, choose, solve_rows
+from hf_iod.methods.append_only.strangers import learn_strangers
 from hf_iod.methods.lesson import Lesson
 from hf_iod.methods.losses import to_corners
 from hf_iod.training.batches import fractions
@@ -35,6 +36,7 @@ NEW_PASS_MARGIN = 2.0  # points of recall that a branch must gain if no class ma
 SURVEY_IMAGES = 150
 ENOUGH_RIVALS = 4
 LOOK_FOR_UNKNOWNS = "look_for_unknowns"  # in a task's structure: the width of its embeddings
+STRANGERS = "strangers"  # in a task's structure: it has a row for them
 LARGEST_AN_IMAGE = 4  # objects that such a look learns from; unknowns that show are large too
 
 
@@ -82,6 +84,15 @@ def learn_task(model: "AppendOnlyDetector", lesson: Lesson[AppendOnlyOptions]) -
     if head.gate and helper:
         look, find = model.second_look(helper), partial(model.queries, attempt.branch)
         head.gate.fit(lesson, look, find, MAX_LOOKS if head.gated else LARGEST_AN_IMAGE)
+        misses_much = attempt.choice.ap is not None and attempt.choice.ap < LOW_AP
+        if (
+            misses_much
+            and not head.gated
+            and (row := learn_strangers(lesson, look, model.leftovers))
+        ):
+            head.strangers, task.structure[STRANGERS] = row.to(model.device), True
+            lesson.trained.update(row.parameters())
+            lesson.decide("Unlabelled things in these images will help to tell unknown objects.")
     return task
 
 

@@ -17,11 +17,11 @@ from hf_iod.hub.history import Task
 from hf_iod.methods.append_only.branch import Branch
 from hf_iod.methods.append_only.gate import Gate
 from hf_iod.methods.append_only.gaussians import LowRankGaussians
-from hf_iod.methods.append_only.learning import LOOK_FOR_UNKNOWNS, learn_task
+from hf_iod.methods.append_only.learning import LOOK_FOR_UNKNOWNS, STRANGERS, learn_task
 from hf_iod.methods.append_only.pooling import describe, pooled_width
 from hf_iod.methods.append_only.refiner import Refiner
 from hf_iod.methods.append_only.second_look import SecondLook
-from hf_iod.methods.append_only.unknowns import Radii, unknown_logits
+from hf_iod.methods.append_only.unknowns import Look, leftover_scores, unknown_logits, unlikeness
 from hf_iod.methods.lesson import Lesson
 from hf_iod.methods.model import ABSENT, IncrementalConfig, IncrementalDetector, Scored
 from hf_iod.training.frames import Frames
@@ -43,6 +43,15 @@ class TaskHead(nn.Module):
         self.rows = nn.Linear(width, classes).requires_grad_(False)
         self.gaussians = LowRankGaussians(classes, width)
         self.gate = Gate(classes, look_width) if look_width else None
+        self.strangers: nn.Linear | None = None
+        if look_width and STRANGERS in task.structure:
+            self.strangers = nn.Linear(look_width, 1).requires_grad_(False)
+
+    def unlikeness(self, embeddings: Tensor) -> Tensor:
+        assert self.gate
+        row = self.strangers
+        logits = row(embeddings.to(row.weight.dtype))[:, 0] if row else None
+        return unlikeness(self.gate.nearest(embeddings), logits)
 
 
 class AppendOnlyDetector(IncrementalDetector):
@@ -103,7 +112,15 @@ class AppendOnlyDetector(IncrementalDetector):
         return list(self.branches)
 
     def score(self, frames: Frames, unknown: bool) -> Scored:
-        """With `unknown`, the base runs even if it owns no class, and its queries come last."""
+        logits, boxes, scores = self.leftovers(frames, unknown)
+        look = self._look(frames) if unknown else None
+        return logits, boxes, unknown_logits(logits, boxes, scores, look)
+
+    def leftovers(self, frames: Frames, unknown: bool = True) -> Scored:
+        """Logits, boxes and unknown scores before any second look at those.
+
+        With `unknown`, the base runs even if it owns no class, and its queries come last.
+        """
         order = list(dict.fromkeys(self.branches_in_use() + [BASE] * unknown))
         passes = {branch: self.queries(branch, frames) for branch in order}
         columns = (
@@ -119,21 +136,20 @@ class AppendOnlyDetector(IncrementalDetector):
         logits = _laid_out(columns, order)
         boxes = torch.cat([queries.boxes for queries in passes.values()], 1)
         base = passes.pop(BASE, None)
-        radii = self._radii(frames) if unknown else None
-        return logits, boxes, unknown_logits(base, list(passes.values()), boxes, logits, radii)
+        return logits, boxes, leftover_scores(base, list(passes.values()), boxes, logits)
 
     def _colours(self, frames: Frames) -> Tensor:
         return self.history.manifest.input_format.denormalize(frames.pixel_values)
 
-    def _radii(self, frames: Frames) -> Radii | None:
+    def _look(self, frames: Frames) -> Look | None:
         heads = [head for head in self.heads if head.gate]
 
-        def radii(image: int, boxes: Tensor) -> Tensor:
+        def look(image: int, boxes: Tensor) -> Tensor:
             colours, pins = self._colours(frames)[image], {head.helper for head in heads}
             seen = {pinned: self.second_look(pinned)(colours, boxes) for pinned in pins}
-            return torch.stack([head.gate.nearest(seen[head.helper]) for head in heads]).amin(0)
+            return torch.stack([head.unlikeness(seen[head.helper]) for head in heads]).amin(0)
 
-        return radii if heads else None
+        return look if heads else None
 
     def _gated(self, head: TaskHead, logits: Tensor, queries: Queries, frames: Frames) -> Tensor:
         if not (head.gated and head.gate and head.helper):

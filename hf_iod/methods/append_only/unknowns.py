@@ -25,41 +25,52 @@ GAIN = 1.45  # sets where a score of 0.5 falls
 MAX_LOOKS, WORTH_A_LOOK = 10, 0.15
 _HALF_WAY, _SHARPNESS = 0.85, 15.0  # in radii of the nearest known class
 _STRANGER = 1.2  # the factor for a box that resembles no known class; half of it without a look
+_CONTRAST_GAIN = 1.35
 
-Radii = Callable[[int, Tensor], Tensor]
-"""An image's index and boxes [N, 4], to each box's distance from the nearest known class."""
+Look = Callable[[int, Tensor], Tensor]
+"""An image's index and boxes [N, 4], to how unlike every known class each box is."""
 
 
-def unknown_logits(
-    base: Queries | None,
-    branches: list[Queries],
-    boxes: Tensor,
-    logits: Tensor,
-    radii: Radii | None,
+def leftover_scores(
+    base: Queries | None, branches: list[Queries], boxes: Tensor, logits: Tensor
 ) -> Tensor:
     """[B, Q] for the model's `boxes` and `logits`, from whichever transformers were run."""
-    scores = []
-    for image, (own_boxes, own_logits) in enumerate(zip(boxes, logits, strict=True)):
-        score = _leftover(base, branches, image, own_boxes, own_logits)
-        if radii:
-            score = score * _strangeness(partial(radii, image), own_boxes, own_logits, score)
-        scores.append(torch.tanh(GAIN * score))
-    return logit_of(torch.stack(scores).log())
+    images = enumerate(zip(boxes, logits, strict=True))
+    return torch.stack([_leftover(base, branches, image, *own) for image, own in images])
 
 
-def _strangeness(
-    radii: Callable[[Tensor], Tensor], boxes: Tensor, logits: Tensor, score: Tensor
-) -> Tensor:
-    """A factor for each box. One look serves all the boxes on a thing."""
+def unknown_logits(logits: Tensor, boxes: Tensor, scores: Tensor, look: Look | None) -> Tensor:
+    if look:
+        images = enumerate(zip(boxes, logits, scores, strict=True))
+        scores = scores * torch.stack([_factors(partial(look, i), *own) for i, own in images])
+    return logit_of(torch.tanh(GAIN * scores).log())
+
+
+def unlikeness(radii: Tensor, stranger_logits: Tensor | None) -> Tensor:
+    """From each box's distance to a task's nearest class, and the task's row of strangers."""
+    far = torch.sigmoid(_SHARPNESS * (radii - _HALF_WAY))
+    if stranger_logits is None:
+        return far
+    return far.sqrt() * _CONTRAST_GAIN * stranger_logits.float().sigmoid()
+
+
+def worth_a_look(boxes: Tensor, logits: Tensor, score: Tensor) -> Tensor:
+    """Indices of one image's best leftovers: one box a thing, and none on a known object."""
     corners = to_corners(boxes.float())
     score = score * ~(on_top(corners, corners) & (logits.amax(1) > 0)).any(1)
     chosen = nms(corners, score, 0.5)[:MAX_LOOKS]
-    chosen = chosen[score[chosen] > WORTH_A_LOOK]
+    return chosen[score[chosen] > WORTH_A_LOOK]
+
+
+def _factors(
+    look: Callable[[Tensor], Tensor], boxes: Tensor, logits: Tensor, score: Tensor
+) -> Tensor:
+    """One look serves all the boxes on a thing."""
+    chosen, corners = worth_a_look(boxes, logits, score), to_corners(boxes.float())
     if not len(chosen):
         return torch.full_like(score, _STRANGER / 2)
-    strange = torch.sigmoid(_SHARPNESS * (radii(boxes[chosen]) - _HALF_WAY))
     iou, nearest = box_iou(corners, corners[chosen]).nan_to_num().max(1)
-    return _STRANGER * torch.where(iou > 0.5, strange[nearest], 0.5)
+    return _STRANGER * torch.where(iou > 0.5, look(boxes[chosen])[nearest], 0.5)
 
 
 def _leftover(
