@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
-from hf_iod.data.checker import clean_name
+from hf_iod.data.checker import clean_name, require_same_spelling
 from hf_iod.data.records import UNKNOWN, Corpus, Sample
 from hf_iod.errors import DatasetError, OptionError, suggestion
 
@@ -74,10 +74,5 @@ def merged(corpora: Sequence[Corpus]) -> Corpus:
         for name, samples in corpus.splits.items():
             splits.setdefault(name, []).extend(samples)
     classes = list(dict.fromkeys(name for corpus in corpora for name in corpus.classes))
-    spelling = {name.casefold(): name for name in classes}
-    for name in (name for name in classes if spelling[name.casefold()] != name):
-        raise DatasetError(
-            f"The datasets' '{name}' and '{spelling[name.casefold()]}' differ only in case. "
-            "Spell them alike if they are one class, and rename one if they are two."
-        )
+    require_same_spelling(classes, classes, "The datasets' '{}' and '{}'")
     return Corpus(corpora[0].format, splits, classes)

@@ -48,6 +48,20 @@ def clean_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip()
 
 
+def require_same_spelling(
+    names: Iterable[str],
+    known: Iterable[str],
+    pair: str = "The dataset's '{}' and the model's '{}'",
+) -> None:
+    spelling = {name.casefold(): name for name in known}
+    for name in names:
+        if (other := spelling.get(name.casefold(), name)) != name:
+            raise DatasetError(
+                f"{pair.format(name, other)} differ only in case. "
+                "Spell them alike if they are one class, and rename one if they are two."
+            )
+
+
 def _check_record(record: Record, notes: Counter[str]) -> Sample | None:
     if record.image is None:
         return None

@@ -1,6 +1,7 @@
 """Which images are learned from, and which are scored."""
 
 import hashlib
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -53,6 +54,11 @@ def divide(samples: list[Sample], share: float, purpose: str) -> tuple[list[Samp
     for sample in samples:
         sides[content_share(sample.image, purpose) < share].append(sample)
     return sides
+
+
+def thinned(samples: list[Sample], most: int) -> list[Sample]:
+    """Up to `most` of them, at even steps."""
+    return samples[:: math.ceil(len(samples) / most)]
 
 
 def fingerprint(corpus: Corpus) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from hf_iod.benchmarks import diagnostics
 from hf_iod.console import output_folder
 from hf_iod.data.reading import read_corpus
+from hf_iod.data.splits import thinned
 from hf_iod.display import plots
 from hf_iod.methods.auto import open_model
 from hf_iod.training.run import plain_run
@@ -20,7 +21,7 @@ def analyze(model: PathLike, data: Any, **options: Any) -> dict[str, Any]:
     manifest = detector.history.manifest
     corpus = read_corpus(data, skip_bad=settings.skip_bad, box_format=settings.box_format)
     samples = scored_samples(corpus, settings.split, manifest.tasks)
-    samples = samples[:: -(-len(samples) // settings.max_images)]
+    samples = thinned(samples, settings.max_images)
     out = output_folder(settings.out)
     found = diagnostics.examine(detector, samples, plain_run())
     strengths = diagnostics.adapter_strengths(detector)

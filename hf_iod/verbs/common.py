@@ -1,7 +1,7 @@
 """Steps that several commands begin with."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -58,13 +58,3 @@ def _tasks_on(corpus: Corpus, tasks: Sequence["Task"]) -> list["Task"]:
     """Those that may have used this dataset, as it is or as it was before an edit."""
     digest, classes = fingerprint(corpus), set(corpus.classes)
     return [task for task in tasks if task.dataset == digest or classes >= set(task.classes)]
-
-
-def require_same_spelling(names: Iterable[str], known: Iterable[str]) -> None:
-    spelling = {name.casefold(): name for name in known}
-    for name in names:
-        if spelling.get(name.casefold(), name) != name:
-            raise DatasetError(
-                f"The dataset's '{name}' and the model's '{spelling[name.casefold()]}' differ only "
-                "in case. Spell them alike if they are one class, and rename one if they are two."
-            )

@@ -3,6 +3,7 @@
 from typing import Any
 
 from hf_iod.console import say
+from hf_iod.data.checker import require_same_spelling
 from hf_iod.data.reading import read_corpus
 from hf_iod.errors import DatasetError
 from hf_iod.methods.auto import open_model
@@ -10,7 +11,7 @@ from hf_iod.methods.inference import evaluate_on, retention_caveat, store_for
 from hf_iod.metrics.scores import Scores
 from hf_iod.training.memory import reusing_memory
 from hf_iod.training.run import plain_run
-from hf_iod.verbs.common import PathLike, require_same_spelling, scored_samples
+from hf_iod.verbs.common import PathLike, scored_samples
 from hf_iod.verbs.options import EvaluateOptions
 
 

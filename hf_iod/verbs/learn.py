@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_iod.console import say
-from hf_iod.data.checker import clean_name
+from hf_iod.data.checker import clean_name, require_same_spelling
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.records import UNKNOWN, Corpus, Sample
 from hf_iod.data.splits import fingerprint, resolve_splits
@@ -14,7 +14,7 @@ from hf_iod.methods.inference import retention_caveat
 from hf_iod.methods.start import find_start
 from hf_iod.methods.teaching import Assignment, Teacher
 from hf_iod.training.run import learning_run
-from hf_iod.verbs.common import PathLike, require_same_spelling, unseen_partition
+from hf_iod.verbs.common import PathLike, unseen_partition
 
 
 def learn(data: Any, model: PathLike, **options: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hf_iod.console import say
-from hf_iod.data.checker import clean_name
+from hf_iod.data.checker import clean_name, require_same_spelling
 from hf_iod.data.parsing import read_json, text
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.records import UNKNOWN, Corpus, Sample
@@ -16,7 +16,7 @@ from hf_iod.data.tree import fold, path_parts, shared_start
 from hf_iod.errors import DatasetError, OptionError, suggestion
 from hf_iod.metrics.boxes import Detections
 from hf_iod.metrics.scores import Scores, score_detections
-from hf_iod.verbs.common import require_same_spelling, scored_samples
+from hf_iod.verbs.common import scored_samples
 from hf_iod.verbs.options import ScoreOptions
 
 

@@ -26,22 +26,23 @@ def read(tree: Tree, file: Path | None) -> Reading | None:
 
 
 def _fullest(tree: Tree, file: Path | None) -> Reading | None:
-    readings: list[Reading] = []
+    readings: list[tuple[Reading, set[ImageSource]]] = []  # each with the images that it labels
     for suffix, reader in READERS.items():
-        most = max((len(_labelled(each)) for each in readings if each.format), default=-1)
+        most = max((len(images) for each, images in readings if each.format), default=-1)
         if most >= (0 if file else len(tree.with_suffix(suffix))):
             continue
         try:
-            readings += filter(None, [reader(tree, file)])
+            if reading := reader(tree, file):
+                readings.append((reading, _labelled(reading)))
         except DatasetError:
             if most < 0:
                 raise
     if not readings:
         return None
     # A reading with no format is of files that could not be parsed, which may only be strays.
-    best = max(readings, key=lambda each: (bool(each.format), len(_labelled(each))))
+    best, labelled = max(readings, key=lambda pair: (bool(pair[0].format), len(pair[1])))
     best.format = best.format or "damaged"
-    elsewhere = set().union(*map(_labelled, readings)) - _labelled(best)
+    elsewhere = {image for _, images in readings for image in images - labelled}
     best.records = [r for r in best.records if r.problems or r.image not in elsewhere]
     best.notes["images labelled only in another format, left out"] += len(elsewhere)
     return best

@@ -67,7 +67,8 @@ def splits_of_images(tree: Tree, settings: Settings, reading: Reading) -> dict[P
     closed: set[Path] = set()
     entries = _yaml_entries(tree, settings, reading) if settings else _darknet_entries(tree)
     for split, path, home in sorted(entries, key=lambda entry: SPLITS.index(entry[0])):
-        closed |= {home} if split == "train" else set()
+        if split == "train":
+            closed.add(home)
         if not path.is_relative_to(tree.root) and path not in folders:
             _include_outside(tree, path)
         if path.is_dir():

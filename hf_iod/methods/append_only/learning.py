@@ -11,6 +11,7 @@ from torchvision.ops import box_iou
 
 from hf_iod.data.images import content_share
 from hf_iod.data.records import Box, Sample
+from hf_iod.data.splits import thinned
 from hf_iod.detectors.pinning import Pin, pin
 from hf_iod.errors import ModelError
 from hf_iod.hub.history import Task
@@ -106,8 +107,7 @@ def _counts(box: Box, skip_difficult: bool) -> bool:
 
 def _survey(model: "AppendOnlyDetector", lesson: Lesson) -> tuple[dict[int, float], float]:
     """Each branch's recall in percent; and the share of objects that the base has a name for."""
-    samples = lesson.with_objects(lesson.samples)
-    samples = samples[:: -(-len(samples) // SURVEY_IMAGES)]
+    samples = thinned(lesson.with_objects(lesson.samples), SURVEY_IMAGES)
     any_plain = any(_counts(box, True) for s in samples for box in s.only(lesson.classes).boxes)
 
     def read(sample: Sample, frames: Frames) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torchvision.ops import box_iou, nms
 
 from hf_iod.data.records import Sample
+from hf_iod.data.splits import thinned
 from hf_iod.methods.append_only.second_look import SecondLook
 from hf_iod.methods.append_only.solver import solve
 from hf_iod.methods.append_only.unknowns import worth_a_look
@@ -47,8 +48,7 @@ def learn_strangers(
         seen = look(colours, boxes[torch.cat([strange, known])]).cpu()
         return seen[: len(strange)], score[strange].cpu(), seen[len(strange) :]
 
-    samples = lesson.with_objects(lesson.samples)
-    samples = samples[:: -(-len(samples) // MAX_IMAGES)]
+    samples = thinned(lesson.with_objects(lesson.samples), MAX_IMAGES)
     found = lesson.store.map(read, samples, "looking at unlabelled things")
     strangers, scores, known = map(torch.cat, zip(*found, strict=True))
     if not len(known) or len(strangers) < max(MIN_STRANGERS, MIN_STRANGERS_AN_IMAGE * len(samples)):

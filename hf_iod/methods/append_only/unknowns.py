@@ -25,7 +25,7 @@ GAIN = 1.45  # sets where a score of 0.5 falls
 MAX_LOOKS, WORTH_A_LOOK = 10, 0.15
 _HALF_WAY, _SHARPNESS = 0.85, 15.0  # in radii of the nearest known class
 _STRANGER = 1.2  # the factor for a box that resembles no known class; half of it without a look
-_CONTRAST_GAIN = 1.35
+_CONTRAST_GAIN = 1.35  # sets where a score of 0.5 falls for a task with a row of strangers
 
 Look = Callable[[int, Tensor], Tensor]
 """An image's index and boxes [N, 4], to how unlike every known class each box is."""
