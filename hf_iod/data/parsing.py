@@ -109,6 +109,17 @@ def bounds(points: Sequence[Any]) -> tuple[float, float, float, float]:
     return min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
 
 
+def rotated_bounds(
+    x: float, y: float, w: float, h: float, degrees: float
+) -> tuple[float, float, float, float]:
+    """x, y, w and h around a box that is rotated about its centre."""
+    if not degrees:
+        return x, y, w, h
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    wide, tall = abs(w) * cos + abs(h) * sin, abs(w) * sin + abs(h) * cos
+    return x + (w - wide) / 2, y + (h - tall) / 2, wide, tall
+
+
 def declared_size(width: Any, height: Any) -> tuple[float, float] | None:
     """Tools that do not know an image's size write nothing, or zero."""
     size = number(str(width or "").strip() or 0), number(str(height or "").strip() or 0)

@@ -4,7 +4,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from hf_iod.data.parsing import blaming, bounds, declared_size, flag, number, text
+from hf_iod.data.parsing import blaming, bounds, declared_size, flag, number, rotated_bounds, text
 from hf_iod.data.records import Box, Reading, Record
 from hf_iod.data.tree import Tree
 from hf_iod.errors import DatasetError
@@ -80,6 +80,10 @@ def _box(entry: dict[str, Any], names: dict[str, str], place: str, reading: Read
         if not isinstance(entry["bbox"], list) or len(entry["bbox"]) != 4:
             raise DatasetError("a bbox must be four numbers: x, y, width and height")
         x, y, w, h = map(number, entry["bbox"])
+        attributes = entry.get("attributes")  # CVAT's
+        if isinstance(attributes, dict) and (degrees := number(attributes.get("rotation") or 0)):
+            x, y, w, h = rotated_bounds(x, y, w, h, degrees)
+            reading.notes["rotated boxes replaced by their bounds"] += 1
     else:
         raise DatasetError("the annotation has neither a bbox nor a polygon")
     area = number(entry["area"]) if entry.get("area") else None

@@ -1,11 +1,10 @@
 """CVAT's own XML ("CVAT for images")."""
 
-import math
 import re
 from pathlib import Path
 from typing import Any
 
-from hf_iod.data.parsing import blaming, bounds, declared_size, number
+from hf_iod.data.parsing import blaming, bounds, declared_size, number, rotated_bounds
 from hf_iod.data.records import Box, Reading
 from hf_iod.data.tree import Tree, split_named
 
@@ -34,7 +33,4 @@ def _bounds(shape: Any) -> tuple[float, float, float, float]:
     if shape.tag == "polygon":
         return bounds(re.split("[,;]", shape.attrib["points"]))
     x, y, w, h = bounds([shape.attrib[key] for key in ("xtl", "ytl", "xbr", "ybr")])
-    angle = math.radians(number(shape.get("rotation", 0)))  # about the centre
-    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
-    wide, tall = w * cos + h * sin, w * sin + h * cos
-    return x + (w - wide) / 2, y + (h - tall) / 2, wide, tall
+    return rotated_bounds(x, y, w, h, number(shape.get("rotation", 0)))

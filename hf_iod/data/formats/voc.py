@@ -1,5 +1,6 @@
 """Pascal VOC: an XML file an image, in a VOCdevkit or in plain folders."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_iod.data.formats import cvat
-from hf_iod.data.parsing import blaming, bounds, declared_size, flag, number, read_lines, read_xml
+from hf_iod.data.parsing import blaming, bounds, declared_size, flag, number, read_lines, read_xml, rotated_bounds
 from hf_iod.data.records import FRACTION_LIMIT, Box, Reading, Record
 from hf_iod.data.tree import Tree, fold, is_image, path_parts, split_named
 from hf_iod.errors import DatasetError
@@ -115,17 +116,35 @@ def _find_image(written: str, path: Path, split: str | None, tree: Tree) -> Path
 def _boxes(item: Any, place: str, reading: Reading) -> Iterator[Box]:
     reading.notes["nested parts ignored"] += len(item.findall("part"))
     name, difficult = item.findtext("name", ""), flag(item.findtext("difficult"))
-    if not (shapes := item.findall("bndbox") or item.findall("polygon")):
+    shapes = item.findall("bndbox") or item.findall("robndbox") or item.findall("polygon")
+    if not shapes:
         raise DatasetError("the object has no <bndbox>")
+    rotation = item.findtext("attributes/attribute[name='rotation']/value")  # CVAT's, in degrees
     for shape in shapes:
-        if shape.tag == "bndbox":
-            corners = [shape.findtext(side) for side in ("xmin", "ymin", "xmax", "ymax")]
-            if None in corners:
-                raise DatasetError("<bndbox> needs xmin, ymin, xmax and ymax")
+        if shape.tag == "robndbox":  # roLabelImg's, in radians
+            cx, cy, w, h, radians = _numbers(shape, "cx", "cy", "w", "h", "angle")
+            box, degrees = (cx - w / 2, cy - h / 2, w, h), math.degrees(radians)
+        elif shape.tag == "bndbox":
+            box = _from_one(_numbers(shape, "xmin", "ymin", "xmax", "ymax"))
+            degrees = number(rotation or 0)
         else:
-            corners = [node.text for node in shape.iter() if str(node.tag)[0] in "xy"]
+            points = [number(node.text) for node in shape.iter() if str(node.tag)[0] in "xy"]
+            box, degrees = _from_one(points), 0
             reading.notes["polygons replaced by their bounds"] += 1
-        x, y, w, h = bounds([number(corner) for corner in corners])
-        if w and h and max(x + w, y + h) > FRACTION_LIMIT:  # else the checker has the last word
-            x, y, w, h = x - 1, y - 1, w + 1, h + 1  # VOC counts from 1, and includes both ends
-        yield Box(name, x, y, w, h, difficult, place=place)
+        reading.notes["rotated boxes replaced by their bounds"] += bool(degrees)
+        yield Box(name, *rotated_bounds(*box, degrees), difficult, place=place)
+
+
+def _numbers(shape: Any, *tags: str) -> list[float]:
+    values = [shape.findtext(tag) for tag in tags]
+    if None in values:
+        raise DatasetError(f"<{shape.tag}> needs {', '.join(tags[:-1])} and {tags[-1]}")
+    return [number(value) for value in values]
+
+
+def _from_one(points: list[float]) -> tuple[float, float, float, float]:
+    """The bounds of points as VOC writes them: counted from 1, with both ends included."""
+    x, y, w, h = bounds(points)
+    if w and h and max(x + w, y + h) > FRACTION_LIMIT:  # else the checker has the last word
+        return x - 1, y - 1, w + 1, h + 1
+    return x, y, w, h
