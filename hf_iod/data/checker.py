@@ -1,7 +1,8 @@
 """One checker for every format: repairs what has one meaning, and reports all the rest at once."""
 
+import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from hf_iod.data.images import ImageSource, probe_image
@@ -10,6 +11,13 @@ from hf_iod.errors import DatasetError
 
 MAX_PROBLEMS_SHOWN = 500
 MAX_NAME_LENGTH = 200
+_NAME_RULE = f"a class name must be 1 to {MAX_NAME_LENGTH} printable characters"
+# Soft hyphens, zero-width spaces, byte-order marks and direction marks. The zero-width joiners
+# are part of the spelling in Persian, Indic scripts and emoji, so they go only beside ASCII.
+_INVISIBLE = re.compile(
+    r"[\xad\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u206f\ufeff]"
+    r"|(?<![^ -~])[\u200c\u200d]+"
+)
 
 
 def check(reading: Reading, skip_bad: bool) -> Corpus:
@@ -17,6 +25,9 @@ def check(reading: Reading, skip_bad: bool) -> Corpus:
     checked = [(record, _check_record(record, notes)) for record in reading.records]
     _refuse_corner_boxes(checked, reading.format)
     problems = list(dict.fromkeys(p for record in reading.records for p in record.problems))
+    declared = list(dict.fromkeys(map(clean_name, reading.declared_classes)))
+    for name in filter(_has_control, declared):
+        problems.append(f"the declared classes: {_NAME_RULE}, not {name[:40]!r}")
     bad_images = {record.image for record in reading.records if record.problems}
     good = [(r.split or "train", s) for r, s in checked if s and s.image not in bad_images]
     splits = _merge(good, notes)
@@ -27,10 +38,9 @@ def check(reading: Reading, skip_bad: bool) -> Corpus:
     if not splits:
         raise DatasetError(f"The {reading.format} labels describe no image.")
     notes["bad files skipped"] += len(reading.records) - len(good)
-    declared = list(dict.fromkeys(map(clean_name, reading.declared_classes)))
     classes = [name for name in declared if name in used]
     classes += sorted(used - set(declared), key=str.casefold)
-    unused = [name for name in declared if name not in used]
+    unused = [name for name in declared if name not in used and not _has_control(name)]
     return Corpus(reading.format, splits, classes, unused, +notes, problems)
 
 
@@ -45,7 +55,8 @@ def describe(problems: list[str], can_skip: bool) -> str:
 
 
 def clean_name(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip()
+    """One spelling for names that print alike."""
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", name)).split())
 
 
 def require_same_spelling(
@@ -109,10 +120,10 @@ def _check_unit(record: Record, size: tuple[int, int]) -> None:
 
 def _repair(box: Box, record: Record, size: tuple[int, int], notes: Counter[str]) -> Box | None:
     name = clean_name(box.name)
-    if not name or len(name) > MAX_NAME_LENGTH or any(map(_is_control, name)):
-        limit = f"a class name must be 1 to {MAX_NAME_LENGTH} printable characters"
-        record.complain(f"{limit}, not {name[:40]!r}", box.place)
-    notes["names stripped of surrounding spaces"] += box.name != box.name.strip()
+    if not name or len(name) > MAX_NAME_LENGTH or _has_control(name):
+        record.complain(f"{_NAME_RULE}, not {name[:40]!r}", box.place)
+    is_cleaned = name != unicodedata.normalize("NFC", box.name)
+    notes["names cleaned of odd spaces or invisible characters"] += is_cleaned
     scale_x, scale_y = size if record.in_fractions else (1, 1)
     x, w, clipped_x = _clip(box.x * scale_x, box.w * scale_x, size[0])
     y, h, clipped_y = _clip(box.y * scale_y, box.h * scale_y, size[1])
@@ -124,8 +135,8 @@ def _repair(box: Box, record: Record, size: tuple[int, int], notes: Counter[str]
     return Box(name, x, y, w, h, box.difficult, box.crowd, box.area)
 
 
-def _is_control(character: str) -> bool:
-    return unicodedata.category(character) in ("Cc", "Cs")
+def _has_control(name: str) -> bool:
+    return any(unicodedata.category(character) in ("Cc", "Cs") for character in name)
 
 
 def _clip(start: float, length: float, limit: int) -> tuple[float, float, bool]:
