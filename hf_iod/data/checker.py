@@ -148,21 +148,32 @@ def _clip(start: float, length: float, limit: int) -> tuple[float, float, bool]:
 
 def _refuse_corner_boxes(checked: list[tuple[Record, Sample | None]], label_format: str) -> None:
     """Corners written where a width and height belong would pass as boxes over the edge."""
-    if label_format not in ("COCO JSON", "datasets"):
+    is_table = label_format == "datasets"  # whose sources are rows, such as train[3]
+    if not is_table and label_format != "COCO JSON":
         return
-    count = overflowing = 0
+    # The whole dataset is judged, and each file of it, since one may come from another tool.
+    tallies: dict[str, Counter[str]] = defaultdict(Counter)
+    whole: Counter[str] = Counter()
     for record, sample in checked:
-        for box in record.boxes if sample and not record.in_fractions else ():
-            width, height = sample.size_wh  # type: ignore[union-attr]
-            if not (box.x <= box.w <= width + 1 and box.y <= box.h <= height + 1):
-                return
-            count += 1
-            overflowing += box.x + box.w > width + 2 or box.y + box.h > height + 2
-    if count >= 4 and overflowing >= count / 4:
-        raise DatasetError(
-            f"{checked[0][0].source}: the boxes look like [xmin, ymin, xmax, ymax], but must be "
-            "[x, y, width, height]. For a `datasets` source, pass --box-format xyxy."
-        )
+        if sample and not record.in_fractions:
+            verdicts = [_as_corners(box, sample.size_wh) for box in record.boxes]
+            tallies[record.source.partition("[")[0] if is_table else record.source].update(verdicts)
+            whole.update(verdicts)
+    for source, tally in [*tallies.items(), (next(iter(tallies), ""), whole)]:
+        count, likely, impossible = tally.total(), tally["likely"], tally["impossible"]
+        if count >= 4 and impossible <= count / 4 <= likely and impossible < likely:
+            raise DatasetError(
+                f"{source}: the boxes look like [xmin, ymin, xmax, ymax], but must be "
+                "[x, y, width, height]. For a `datasets` source, pass --box-format xyxy."
+            )
+
+
+def _as_corners(box: Box, size: tuple[int, int]) -> str:
+    """Whether w and h are impossible, possible or likely as the far corner."""
+    width, height = size
+    if not (box.x <= box.w <= width + 1 and box.y <= box.h <= height + 1):
+        return "impossible"
+    return "likely" if box.x + box.w > width + 2 or box.y + box.h > height + 2 else "possible"
 
 
 def _merge(samples: list[tuple[str, Sample]], notes: Counter[str]) -> dict[str, list[Sample]]:
