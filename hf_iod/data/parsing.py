@@ -17,6 +17,7 @@ MAX_JSON_MB = 1500
 MAX_XML_MB = 256
 MAX_TEXT_MB = 64
 MAX_YAML_MB = 1
+_NOT_UTF8 = "the text is not UTF-8; save it as UTF-8"
 
 
 @contextmanager
@@ -30,12 +31,17 @@ def _parsing(path: Path, limit_mb: int) -> Iterator[None]:
     except RecursionError:
         raise DatasetError(f"{path}: nested deeper than the limit") from None
     except UnicodeError:
-        raise DatasetError(f"{path}: the text is not UTF-8; save it as UTF-8") from None
+        raise DatasetError(f"{path}: {_NOT_UTF8}") from None
     except json.JSONDecodeError as error:
         raise DatasetError(f"{path}: not valid JSON ({error})") from None
     except yaml.YAMLError as error:
+        if isinstance(error.__context__, UnicodeError):
+            raise DatasetError(f"{path}: {_NOT_UTF8}") from None
         raise DatasetError(f"{path}: not valid YAML ({' '.join(str(error).split())})") from None
-    except (OSError, ValueError, etree.XMLSyntaxError) as error:
+    except etree.XMLSyntaxError as error:
+        is_encoding = error.code == etree.ErrorTypes.ERR_INVALID_ENCODING
+        raise DatasetError(f"{path}: {_NOT_UTF8 if is_encoding else first_line(error)}") from None
+    except (OSError, ValueError) as error:
         raise DatasetError(f"{path}: {first_line(error)}") from None
 
 
@@ -50,9 +56,13 @@ def read_yaml(path: Path) -> Any:
         return yaml.load(path.read_bytes(), Loader=yaml.BaseLoader)
 
 
-def read_lines(path: Path) -> list[str]:
+def read_text(path: Path) -> str:
     with _parsing(path, MAX_TEXT_MB):
-        return [line.strip() for line in path.read_text(encoding="utf-8-sig").split("\n")]
+        return path.read_text(encoding="utf-8-sig")
+
+
+def read_lines(path: Path) -> list[str]:
+    return [line.strip() for line in read_text(path).split("\n")]
 
 
 def read_xml(path: Path) -> Any:
@@ -84,7 +94,7 @@ def number(value: Any) -> float:
     except (TypeError, ValueError, OverflowError):
         result = math.nan
     if not math.isfinite(result):
-        hint = " (write decimals with a point, and separate with spaces)" * ("," in str(value))
+        hint = " (write decimals with a point)" * ("," in str(value))
         raise DatasetError(f"'{str(value)[:40]}' is not a number{hint}")
     return result
 
