@@ -4,26 +4,28 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 
 from hf_iod.data.images import ImageSource, probe_image
 from hf_iod.data.records import FRACTION_LIMIT, SPLITS, Box, Corpus, Reading, Record, Sample
+from hf_iod.data.tree import HEIC_ADVICE
 from hf_iod.errors import DatasetError
 
 MAX_PROBLEMS_SHOWN = 500
 MAX_NAME_LENGTH = 200
 _NAME_RULE = f"a class name must be 1 to {MAX_NAME_LENGTH} printable characters"
-# Soft hyphens, zero-width spaces, byte-order marks and direction marks. The zero-width joiners
-# are part of the spelling in Persian, Indic scripts and emoji, so they go only beside ASCII.
-_INVISIBLE = re.compile(
-    r"[\xad\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u206f\ufeff]"
-    r"|(?<![^ -~])[\u200c\u200d]+"
-)
+# Soft hyphens, zero-width spaces, byte-order marks and direction marks.
+_INVISIBLE = re.compile(r"[\xad\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u206f\ufeff]")
+# Zero-width joiners are spelling in Persian, Indic scripts and emoji, but not after ASCII.
+_STRAY_JOINERS = re.compile(r"(?:^|(?<=[\s!-~]))[\u200c\u200d]+")
 
 
 def check(reading: Reading, skip_bad: bool) -> Corpus:
     notes = reading.notes
     checked = [(record, _check_record(record, notes)) for record in reading.records]
     _refuse_corner_boxes(checked, reading.format)
+    _compare_formats(checked)
     problems = list(dict.fromkeys(p for record in reading.records for p in record.problems))
     declared = list(dict.fromkeys(map(clean_name, reading.declared_classes)))
     for name in filter(_has_control, declared):
@@ -56,7 +58,8 @@ def describe(problems: list[str], can_skip: bool) -> str:
 
 def clean_name(name: str) -> str:
     """One spelling for names that print alike."""
-    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", name)).split())
+    visible = _STRAY_JOINERS.sub("", _INVISIBLE.sub("", name))
+    return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
 def require_same_spelling(
@@ -79,13 +82,22 @@ def _check_record(record: Record, notes: Counter[str]) -> Sample | None:
     try:
         size, turned = probe_image(record.image)
     except DatasetError as error:
-        record.problems.append(str(error))
+        is_heic = _is_heic(record.image)
+        record.problems.append(f"{record.image}: {HEIC_ADVICE}" if is_heic else str(error))
         return None
     notes["images turned upright by EXIF"] += turned
     _check_size(record, size, turned)
     _check_unit(record, size)
     boxes = [_repair(box, record, size, notes) for box in record.boxes]
     return Sample(record.image, size, tuple(box for box in boxes if box))
+
+
+def _is_heic(image: ImageSource) -> bool:
+    """Renaming a phone's photo to .jpg does not convert it."""
+    if isinstance(image, Path):
+        with suppress(OSError), image.open("rb") as stream:
+            return stream.read(12)[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1")
+    return False
 
 
 def _check_size(record: Record, size: tuple[int, int], turned: bool) -> None:
@@ -174,6 +186,38 @@ def _as_corners(box: Box, size: tuple[int, int]) -> str:
     if not (box.x <= box.w <= width + 1 and box.y <= box.h <= height + 1):
         return "impossible"
     return "likely" if box.x + box.w > width + 2 or box.y + box.h > height + 2 else "possible"
+
+
+def _compare_formats(checked: list[tuple[Record, Sample | None]]) -> None:
+    """An object that only another format has would be learned as background."""
+    read: dict[ImageSource, list[Box]] = defaultdict(list)
+    for _, sample in checked:
+        if sample:
+            read[sample.image] += sample.boxes
+    for record, sample in checked:
+        if sample is None:
+            continue
+        for other in record.other_formats:
+            for written in other.boxes:
+                box = _repair(written, other, sample.size_wh, Counter())
+                if not box or box.difficult or box.crowd:  # converters drop these on purpose
+                    continue
+                if not any(_is_same_object(box, each) for each in read[sample.image]):
+                    record.complain(
+                        f"lacks the '{box.name}' that {other.source} has at {box.place}; "
+                        "keep the image's labels in one format"
+                    )
+                    break
+
+
+def _is_same_object(first: Box, second: Box) -> bool:
+    """IoU over 0.5, on boxes grown by 2 pixels a side, since formats round differently."""
+    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = first.xyxy, second.xyxy
+    grow = 4
+    wide, tall = min(ax2, bx2) - max(ax1, bx1) + grow, min(ay2, by2) - max(ay1, by1) + grow
+    overlap = max(wide, 0) * max(tall, 0)
+    areas = sum((box.w + grow) * (box.h + grow) for box in (first, second))
+    return overlap > (areas - overlap) / 2
 
 
 def _merge(samples: list[tuple[str, Sample]], notes: Counter[str]) -> dict[str, list[Sample]]:

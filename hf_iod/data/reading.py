@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from hf_iod.console import say
 from hf_iod.data.checker import check
-from hf_iod.data.formats import choice
+from hf_iod.data.formats import choice, unread
 from hf_iod.data.records import Corpus, Reading
+from hf_iod.data.split_folders import place_images
 from hf_iod.data.tree import Tree
 from hf_iod.errors import DatasetError, OptionError
 
@@ -56,23 +57,22 @@ def _read_files(path: Path, confined: bool) -> Reading | None:
     """The labels at `path`, or None if they are for the `datasets` library to read."""
     file = None if path.is_dir() else path
     tree = Tree.around(file) if file else Tree(path, confined)
-    if reading := choice.read(tree, file):
-        _place_unsplit(reading, tree)
-        return reading
-    files = [file] if file else tree.files
-    if not confined and any(p.name in _DATASETS_FILES or p.suffix == ".parquet" for p in files):
-        return None
-    raise DatasetError(
-        f"{path}: found no labels. Expected COCO JSON, Pascal VOC XML, YOLO text files with "
-        "class names, or an export of CVAT, Label Studio or `datasets`."
+    files = [file] if file else list(tree.files)
+    is_table = not confined and any(
+        path.name in _DATASETS_FILES or path.suffix == ".parquet" for path in files
     )
+    reading = choice.read(tree, file)
+    if reading and not (is_table and all(record.image is None for record in reading.records)):
+        if reading.format != "damaged" and not tree.has_images():
+            _require_an_image(reading, tree)
+        place_images(reading, tree)
+        return reading
+    if is_table:
+        return None
+    raise DatasetError(unread.why_no_labels(path, files))
 
 
-def _place_unsplit(reading: Reading, tree: Tree) -> None:
-    """Where a label file names no split, the image's other label file or its folder may."""
-    named = {record.image: record.split for record in reversed(reading.records) if record.split}
-    unsplit = [(r, r.image) for r in reading.records if not r.split and isinstance(r.image, Path)]
-    splits = [named.get(image) or tree.split_of(image) for _, image in unsplit]
-    if {"train", None} & {*splits, *named.values()}:  # or nothing would be left to learn from
-        for (record, _), split in zip(unsplit, splits, strict=True):
-            record.split = split
+def _require_an_image(reading: Reading, tree: Tree) -> None:
+    """A label file may name images outside the folder."""
+    if reading.records and not any(record.image for record in reading.records):
+        raise DatasetError(unread.why_no_images(reading.records[0].source, tree.files))

@@ -41,6 +41,7 @@ class Record:
     declared_size: tuple[float, float] | None = None
     in_fractions: bool = False
     problems: list[str] = field(default_factory=list)
+    other_formats: list["Record"] = field(default_factory=list)  # the same image's other labels
 
     def complain(self, message: object, place: str = "") -> None:
         self.problems.append(f"{self.source}{place and ', '}{place}: {message}")
@@ -54,6 +55,7 @@ class Reading:
     records: list[Record] = field(default_factory=list)
     declared_classes: list[str] = field(default_factory=list)
     notes: Counter[str] = field(default_factory=Counter)
+    left_out: dict[ImageSource, str] = field(default_factory=dict)  # with the note that counts it
 
     def add(self, source: object, split: str | None) -> Record:
         self.records.append(Record(str(source), split))

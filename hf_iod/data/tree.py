@@ -4,26 +4,32 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 from operator import eq
 from pathlib import Path
+from urllib.parse import unquote
 
 from hf_iod.data.images import SUFFIXES
+from hf_iod.data.namesakes import Namesakes
+from hf_iod.data.uploads import as_uploaded, path_in, without_prefix
 from hf_iod.errors import DatasetError
 
 MAX_DEPTH = 32
 MAX_FILES = 5_000_000
+_FEW = 4  # so many images of one name are quicker to scan than to index
 _LITTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "__pycache__"}
-_SPLIT_WORDS = {
+SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "minival", "dev", "eval"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("val", "valid", "validate", "validating", "validation"), "validation"),
+    **dict.fromkeys(("minival", "dev", "eval", "evaluate", "evaluation"), "validation"),
+    **dict.fromkeys(("test", "testing", "holdout", "heldout"), "test"),
 }
-# What may stand beside a split's word in a folder's name, as in obj_train_data.
-_FILLERS = {"obj", "data", "set", "split", "images", "image", "imgs", "labels", "annotations"}
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio adds it to a file's name
+# What may stand beside a split's word in a folder's name, as in obj_train_data or testset.
+_FILLERS = re.compile("(obj|data|dataset|set|split|images?|imgs?|labels|annotations)$")
+HEIC = (".heic", ".heif")
+HEIC_ADVICE = "a HEIC photo, which is not read; convert it to JPEG"
 _MASK_FOLDER = re.compile("mask|segmentation|panoptic")
 
 
@@ -39,16 +45,22 @@ def path_parts(written: str) -> list[str]:
 
 def split_named(name: str, loose: bool = False) -> str | None:
     """The split that a name stands for. `loose` allows any other words beside it."""
-    words = [word for word in re.findall(r"[^\W\d_]+", name.lower()) if word not in _FILLERS]
-    found = [_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS]
+    words = [_FILLERS.sub("", word) for word in re.findall(r"[^\W\d_]+", name.lower())]
+    words = [word for word in words if word]
+    found = [SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS]
     if found and (loose or len(found) == len(words)):
         return "train" if "train" in found else found[-1]
     return None
 
 
+def _split_in(folders: Sequence[str]) -> str | None:
+    return next(filter(None, map(split_named, reversed(folders))), None)
+
+
 def walk(root: Path, depth: int | None = None) -> Iterator[Path]:
     """Every file under `root`, sorted, without litter. Each linked folder is entered once."""
-    seen, count = set(), 0
+    real_root = root.resolve()
+    seen, count = {real_root}, 0
     for parent, folders, names in os.walk(root, followlinks=True):
         here = Path(parent)
         level = len(here.parts) - len(root.parts)
@@ -57,16 +69,40 @@ def walk(root: Path, depth: int | None = None) -> Iterator[Path]:
             raise DatasetError(
                 f"{root}: over the limit of {MAX_DEPTH} nested folders or {MAX_FILES:,} files"
             )
-        is_repeat = (real := here.resolve()) in seen
-        seen.add(real)
-        keep = (f for f in folders if f[0] != "." and f.lower() not in _LITTER)
-        folders[:] = [] if is_repeat or level == depth else sorted(keep)
-        if not is_repeat:
-            yield from (here / name for name in sorted(names) if name[0] != ".")
+        entered = []
+        wanted = [] if level == depth else sorted(filterfalse(_is_litter, folders))
+        # Of two names for one folder, the one that states a split is kept.
+        for name in sorted(wanted, key=lambda name: not split_named(name)):
+            real = (here / name).resolve()
+            if real not in seen and not _hides_split(here / name, root, real, real_root):
+                seen.add(real)
+                entered.append(name)
+        folders[:] = sorted(entered)
+        yield from (here / name for name in sorted(names) if name[0] != ".")
+
+
+def _is_litter(folder: str) -> bool:
+    return folder[0] == "." or folder.lower() in _LITTER
+
+
+def _hides_split(folder: Path, root: Path, real: Path, real_root: Path) -> bool:
+    """Whether `folder` is a link into another of the dataset's splits, such as latest -> test."""
+    if not folder.is_symlink() or not real.is_relative_to(real_root):
+        return False
+    target = real.relative_to(real_root).parts
+    stated = _split_in(folder.relative_to(root).parts)
+    return not any(map(_is_litter, target)) and _split_in(target) not in (None, stated)
 
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
+
+
+def _stem(written: str) -> str:
+    """The name in a path, less any image's suffix."""
+    name = (path_parts(written) or [""])[-1]
+    stem, suffix = os.path.splitext(name)
+    return stem if suffix.lower() in SUFFIXES or suffix.lower() in HEIC else name
 
 
 class Tree:
@@ -77,6 +113,9 @@ class Tree:
         self.files: list[Path] = []
         self.images: list[Path] = []
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
+        self._aliases: dict[str, set[str]] = defaultdict(set)  # stems, by their names once uploaded
+        self._namesakes: dict[tuple[str, str], Namesakes] = {}
+        self._heic: dict[str, Path] = {}
         self._splits: dict[Path, str | None] = {}
         self._image_splits: set[str | None] = set()
         self._around: Path | None = None
@@ -92,18 +131,44 @@ class Tree:
 
     def include(self, folder: Path, depth: int | None = None) -> None:
         self._collections.clear()
+        self._namesakes.clear()
         known = {*self.files, *self.images}
         for path in (path for path in walk(folder, depth) if path not in known):
             (self.images if is_image(path) else self.files).append(path)
             if is_image(path):
                 self._by_stem[fold(path.stem)].append(path)
+                self._aliases[as_uploaded(fold(unquote(path.stem)))].add(fold(path.stem))
                 self._image_splits.add(self.split_of(path))
+            elif path.suffix.lower() in HEIC:
+                self._heic[fold(path.stem)] = path
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [path for path in self.files if path.suffix.lower() in suffixes]
 
+    def has_images(self) -> bool:
+        return bool(self.images or (self._wider and self._wider.images))
+
     def has_image_named(self, stem: str) -> bool:
         return fold(stem) in self._by_stem
+
+    def image_stems(self, written: str, is_upload: bool = False) -> list[str]:
+        """The images' stems that `written` may be: as it is, percent-encoded, or as uploaded."""
+        decoded = fold(unquote(written))
+        bare = without_prefix(decoded)
+        for stem in (fold(written), decoded, bare):
+            if stem in self._by_stem:
+                return [stem]
+        stems = sorted(self._aliases.get(as_uploaded(bare), ()))
+        if is_upload or bare != decoded:
+            return stems
+        return [stem for stem in stems if fold(unquote(stem)) == decoded]
+
+    def missing(self, written: str) -> str:
+        """Why there is no image of this name."""
+        stem = _stem(written)
+        if photo := self._heic.get(without_prefix(fold(stem))) or self._heic.get(fold(stem)):
+            return f"{photo} is {HEIC_ADVICE}"
+        return f"the image '{written}' is missing"
 
     def split_of(self, path: Path) -> str | None:
         """The split of the innermost folder that names one."""
@@ -111,18 +176,25 @@ class Tree:
         if folder not in self._splits:
             inside = folder.is_relative_to(self.root)
             parts = folder.parts[len(self.root.parts) - 1 if inside else -2 :]
-            self._splits[folder] = next(filter(None, map(split_named, reversed(parts))), None)
+            if inside and "dataset" in fold(self.root.name):  # test_dataset/ alone is no split
+                parts = parts[1:]
+            self._splits[folder] = _split_in(parts)
         return self._splits[folder]
+
+    def split_in_name(self, label_file: Path) -> str | None:
+        """The split that a label file's name states, unless that name is its image's."""
+        is_sidecar = self.has_image_named(_stem(label_file.stem))
+        return None if is_sidecar else split_named(label_file.stem, loose=True)
+
+    def split_of_labels(self, label_file: Path) -> str | None:
+        return self.split_in_name(label_file) or self.split_of(label_file)
 
     def find_image(self, written: str, label_file: Path, split: str | None) -> Path:
         """The image that `label_file` calls `written`, which may be a path on another machine."""
+        written = path_in(written)
         parts = path_parts(written) or [""]
-        stem, suffix = os.path.splitext(parts[-1])
-        if suffix.lower() not in SUFFIXES:
-            stem = parts[-1]
-        candidates = self._by_stem.get(fold(stem)) or self._by_stem.get(
-            _UPLOAD_PREFIX.sub("", fold(stem)), []
-        )
+        stems = self.image_stems(_stem(written), is_upload="upload" in parts[:-1])
+        candidates = [path for stem in stems for path in self._shortlist(stem, parts, label_file)]
         candidates = [path for path in candidates if not self._is_foreign(path, parts, label_file)]
         if split and split in self._image_splits:  # another split's a.jpg is another picture
             allowed = {split, None, *map(split_named, parts[:-1])}
@@ -137,7 +209,15 @@ class Tree:
             return self._closest(candidates, parts, label_file, split)
         if self._wider:
             return self._wider.find_image(written, label_file, split)
-        raise DatasetError(f"the image '{written}' is missing")
+        raise DatasetError(self.missing(written))
+
+    def _shortlist(self, stem: str, parts: list[str], label_file: Path) -> list[Path]:
+        images, key = self._by_stem[stem], (stem, label_file.suffix)
+        if len(images) <= _FEW:
+            return images
+        if key not in self._namesakes:
+            self._namesakes[key] = Namesakes(images, self._collection_names(label_file.suffix))
+        return self._namesakes[key].shortlist(parts[:-1], label_file.parts[:-1])
 
     @cached_property
     def _wider(self) -> "Tree | None":

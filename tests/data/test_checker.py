@@ -3,10 +3,13 @@ import zlib
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from hf_iod import DatasetError, read_dataset
 from hf_iod.data import parsing
+from hf_iod.data.checker import clean_name
 from hf_iod.data.images import load_image
 from hf_iod.data.reading import read_corpus
 from tests.support.datasets import (
@@ -18,6 +21,7 @@ from tests.support.datasets import (
     objects,
     picture,
     put,
+    refusal,
     voc_xml,
     write_coco,
     write_voc,
@@ -27,12 +31,6 @@ from tests.support.datasets import (
 
 def scene(*boxes):
     return [("a", (200, 100), list(boxes))]
-
-
-def refusal(folder):
-    with pytest.raises(DatasetError) as caught:
-        read_corpus(folder)
-    return str(caught.value)
 
 
 @pytest.mark.parametrize("write", WRITERS)
@@ -82,10 +80,13 @@ def test_all_problems_come_at_once_and_can_be_skipped(tmp_path, write):
         ("7 0.5 0.5 0.1 0.1", "class 7"),
         ("-1 0.5 0.5 0.1 0.1", "class -1"),
         ("0 40 25 40 30", "not pixels"),
-        ("0 0,5 0,5 0,1 0,1", "with a point"),
+        ("0 0.5,0.5,0.1,0.1", "not a number"),
         ("0 nan 0.5 0.1 0.1", "not a number"),
         ("0 0.5 0.5 0.1", "4 values"),
-        ("0 0.5 0.5 0.1 0.1 0.9", "6 values"),
+        ("0 0.5 0.5 0.1 0.1 0.9 0.9 0.9", "8 values"),
+        ("0 0.5 0.5 0.1 0.1 -0.7", "rotated box"),
+        ("0 0.5 0.5 0.1 0.1 0.9 1", "may be a polygon"),
+        ("0 0.6 0.6 0.7 0.7 0.6 0.8 0.9 2", "polygon's points"),
     ],
 )
 def test_a_bad_yolo_line_is_named(tmp_path, line, words):
@@ -192,6 +193,44 @@ def test_entities_and_tags_never_run(tmp_path):
     put(write_yolo(tmp_path / "yolo") / "data.yaml", tag)
     assert "list of names" in refusal(tmp_path / "yolo")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.parametrize("gap", ["\xa0", "\u3000", "  ", "\u200b ", " \u200d", "\u202e "])
+def test_names_that_print_alike_are_one_class(tmp_path, write, gap):
+    write(tmp_path, scene(("house cat", *CAT[1:]), (f"house{gap}cat", *DOG[1:])))
+    assert read_corpus(tmp_path).classes == ["house cat"]
+
+
+@given(st.text(" a\xa0\u200b\u200c\u200d\ufeffe\u0301\u0645"))
+def test_a_clean_name_stays_as_it_is(name):
+    assert clean_name(clean_name(name)) == clean_name(name)
+
+
+def test_a_joiner_that_is_part_of_the_spelling_is_kept():
+    assert clean_name("\u0645\u200c\u0631") == "\u0645\u200c\u0631"
+
+
+@pytest.mark.parametrize("is_used", [True, False])
+@pytest.mark.parametrize("name", ["\x1b[2Jeel", "\x9b2Jeel", "eel\x07"])
+def test_no_class_name_holds_a_control_character(tmp_path, name, is_used):
+    scenes = [*SCENE, ("b", (200, 100), [(name, *CAT[1:])] * is_used)]
+    document = coco_document(scenes)
+    document["categories"] += [{"id": 9, "name": name}]
+    message = refusal(write_coco(tmp_path, scenes, document))
+    assert "printable" in message
+    assert name not in message
+    corpus = read_corpus(tmp_path, skip_bad=True)
+    assert corpus.classes + corpus.unused_classes == ["cat", "dog"]
+
+
+def test_corners_are_judged_by_their_share_in_each_file(tmp_path):
+    corners = [("dog", 100, 40 + i, 160, 90) for i in range(6)]
+    sound = [("cat", 100 + i, 50, 20, 20) for i in range(30)]
+    assert "xmin" in refusal(write_coco(tmp_path / "stray", scene(*corners, sound[0])))
+    assert len(objects(write_coco(tmp_path / "both" / "train", scene(*sound, corners[0])))) == 31
+    write_coco(tmp_path / "both" / "val", scene(*corners))
+    assert "val/_annotations.coco.json: the boxes look like" in refusal(tmp_path / "both")
 
 
 def test_what_is_not_a_dataset(tmp_path):

@@ -1,10 +1,13 @@
 """Writers of small datasets. A scene is (file stem, (width, height), [(name, x, y, w, h), ...])."""
 
+import csv
 import json
 from xml.sax.saxutils import escape
 
+import pytest
 from PIL import Image
 
+from hf_iod import DatasetError
 from hf_iod.data.reading import read_corpus
 
 CAT, DOG = ("cat", 20, 10, 40, 30), ("dog", 100, 40, 60, 50)
@@ -95,7 +98,39 @@ def write_yolo(folder, scenes=SCENE):
     return folder
 
 
-WRITERS = [write_coco, write_voc, write_yolo]
+def labelme_document(boxes=(CAT, DOG), size=(200, 100), filename="a.jpg"):
+    shapes = [
+        {"label": name, "points": [[x + w, y + h], [x, y]], "shape_type": "rectangle"}
+        for name, x, y, w, h in boxes
+    ]
+    return {"shapes": shapes, "imagePath": filename, "imageWidth": size[0], "imageHeight": size[1]}
+
+
+def write_labelme(folder, scenes=SCENE):
+    for stem, size, boxes in scenes:
+        picture(folder / f"{stem}.jpg", size)
+        put(folder / f"{stem}.json", labelme_document(boxes, size, f"{stem}.jpg"))
+    return folder
+
+
+def write_csv(folder, scenes=SCENE):
+    rows = [["filename", "width", "height", "class", "xmin", "ymin", "xmax", "ymax"]]
+    for stem, size, boxes in scenes:
+        picture(folder / f"{stem}.jpg", size)
+        cells = [[name, x, y, x + w, y + h] for name, x, y, w, h in boxes]
+        rows += [[f"{stem}.jpg", *size, *box] for box in cells or [[""] * 5]]
+    with (folder / "_annotations.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return folder
+
+
+WRITERS = [write_coco, write_voc, write_yolo, write_labelme, write_csv]
+
+
+def refusal(data):
+    with pytest.raises(DatasetError) as caught:
+        read_corpus(data)
+    return str(caught.value)
 
 
 def objects(data, split="train", **options):

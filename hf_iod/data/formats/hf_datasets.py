@@ -1,5 +1,6 @@
 """The `datasets` library: a Hub id, a saved folder or an object in, and a DatasetDict out."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import datasets
 
 from hf_iod.data.parsing import blaming, declared_size, flag, number
 from hf_iod.data.records import Box, Corpus, Reading, Record, Sample
-from hf_iod.data.tree import split_named
+from hf_iod.data.tree import Tree, split_named
 from hf_iod.errors import DatasetError, first_line
 
 _CLASS_FIELDS = ("category", "categories", "label", "labels", "category_id")
@@ -41,12 +42,28 @@ def load(source: str | Path) -> Any:
         folder = path.parent if path.is_file() else path
         if any((folder / name).exists() for name in ("dataset_dict.json", "state.json")):
             return datasets.load_from_disk(str(folder))
+        if any(folder.rglob("metadata.jsonl")):
+            return _load_imagefolder(folder)
         return datasets.load_dataset(str(folder))
     except Exception as error:  # the library raises a dozen unrelated kinds
         raise DatasetError(
             f"'{source}' is not a folder or file that holds labels, and could not be loaded as a "
             f"Hub dataset ({first_line(error)})"
         ) from error
+
+
+def _load_imagefolder(folder: Path) -> Any:
+    """Split by folders alone: the library would also take "on the train.jpg" for a split."""
+    table = datasets.load_dataset(str(folder), data_files="**", split="train")
+    tree = Tree(folder.absolute(), depth=0)
+    rows: dict[str, list[int]] = defaultdict(list)
+    for index, image in enumerate(
+        table.cast_column("image", datasets.Image(decode=False))["image"]
+    ):
+        rows[tree.split_of(Path(image["path"])) or "train"].append(index)
+    if len(rows) == 1 and tree.split_of(tree.root / "any"):  # one split's own folder was given
+        return table
+    return {split: table.select(indices) for split, indices in rows.items()}
 
 
 def read(data: Any, box_format: str | None) -> Reading:

@@ -1,53 +1,115 @@
-"""Label Studio's own JSON export: rectangles and polygons in percent of the image."""
+"""Label Studio's JSON and JSON-MIN exports: rectangles and polygons in percent of the image."""
 
 import math
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from hf_iod.data.parsing import blaming, bounds, declared_size, number, text
 from hf_iod.data.records import Box, Reading, Record
-from hf_iod.data.tree import Tree
+from hf_iod.data.tree import Tree, is_image
+from hf_iod.data.uploads import path_in
 from hf_iod.errors import DatasetError
 
 NAME = "Label Studio JSON"
+_LABELS = ("rectanglelabels", "polygonlabels", "labels")
+_GEOMETRY = ("x", "y", "width", "height", "rotation", "points")
+Region = dict[str, Any]  # a shape, its labels or both, with the image's original size
 
 
 def recognises(document: Any) -> bool:
-    first = document[0] if isinstance(document, list) and document else None
-    return isinstance(first, dict) and "data" in first and "annotations" in first
+    if not (isinstance(document, list) and document and isinstance(document[0], dict)):
+        return False
+    return _is_full(document[0]) or any(isinstance(t, dict) and _min_regions(t) for t in document)
+
+
+def _is_full(task: dict[str, Any]) -> bool:
+    return "data" in task and "annotations" in task
 
 
 def read(document: Any, path: Path, split: str | None, tree: Tree, reading: Reading) -> None:
-    for index, task in enumerate(document):
-        finished = [each for each in task["annotations"] if not each.get("was_cancelled")]
-        if not finished:
+    addresses: dict[Path, str] = {}
+    for place, data, regions in _tasks(document):
+        if regions is None:
             reading.notes["images that were never labelled, left out"] += 1
             continue
         record = reading.add(path, split)
-        with blaming(record, place := f"task {task.get('id', index)}"):
-            address = task["data"].get("image") or next(iter(task["data"].values()), "")
-            record.image = tree.find_image(unquote(text(address)).split("?d=")[-1], path, split)
-            _read_regions(finished[-1]["result"], record, place, reading)
+        with blaming(record, place):
+            address = _address(data)
+            record.image = image = tree.find_image(address, path, split)
+            if (other := addresses.setdefault(image, address)) != address:
+                raise DatasetError(f"{image} could be the upload '{other}' or '{address}'")
+            _read_regions(regions, record, place, reading)
 
 
-def _read_regions(results: list[Any], record: Record, place: str, reading: Reading) -> None:
-    """A shape carries its name, or shares its id with a result that does."""
-    names = {
-        each.get("id"): each["value"]["labels"] for each in results if each["type"] == "labels"
-    }
-    for result in results:
-        if (kind := result["type"]).removesuffix("labels") not in ("rectangle", "polygon"):
-            is_shape = kind.startswith(("brush", "ellipse", "keypoint"))
-            reading.notes["shapes that are neither box nor polygon, left out"] += is_shape
-            continue
-        record.declared_size = declared_size(result["original_width"], result["original_height"])
+def _tasks(document: Any) -> Iterator[tuple[str, Any, list[Region] | None]]:
+    """Each task's place, its data, and the regions of its last annotation, if it has one."""
+    latest: dict[str, tuple[Any, list[Region] | None]] = {}
+    for index, task in enumerate(document):
+        place = f"task {task.get('id', index)}"
+        if _is_full(task):
+            finished = [each for each in task["annotations"] if not each.get("was_cancelled")]
+            yield place, task["data"], _regions(finished[-1]["result"]) if finished else None
+        elif not task.get("was_cancelled"):  # JSON-MIN has a row for each annotation
+            regions = _min_regions(task)
+            latest[place] = task, regions if regions or task.get("annotation_id") else None
+    yield from ((place, *task) for place, task in latest.items())
+
+
+def _regions(results: list[Any]) -> list[Region]:
+    return [each | each["value"] for each in results if "value" in each]
+
+
+def _min_regions(task: dict[str, Any]) -> list[Region]:
+    items = (item for value in task.values() if isinstance(value, list) for item in value)
+    return [item for item in items if isinstance(item, dict) and "original_width" in item]
+
+
+def _address(data: Any) -> str:
+    paths = [path_in(value) for value in data.values() if isinstance(value, str)]
+    images = (path for path in paths if is_image(Path(path)))
+    return path_in(text(data.get("image") or next(images, None) or paths[0]))
+
+
+def _read_regions(regions: list[Region], record: Record, place: str, reading: Reading) -> None:
+    """A shape carries its labels, or shares its id (in JSON-MIN, its geometry) with them."""
+    shapes: dict[str, Region] = {}
+    labels: dict[str, list[str]] = defaultdict(list)
+    other_shapes = set()
+    for region in regions:
+        geometry = repr([region.get(key) for key in _GEOMETRY])
+        key = str(region.get("id", geometry))
+        names = [text(name) for field in _LABELS for name in region.get(field) or ()]
+        if _is_box_or_polygon(region):
+            shapes.setdefault(key + geometry, region | {"id": key})
+            labels[key + geometry] += names
+        elif _is_other_shape(region):
+            other_shapes.add(key)
+        else:
+            labels[key] += names
+    reading.notes["shapes that are neither box nor polygon, left out"] += len(other_shapes)
+    for key, shape in shapes.items():
+        record.declared_size = declared_size(shape["original_width"], shape["original_height"])
         if record.declared_size is None:
             raise DatasetError("the image's original size is missing")
-        if not (labels := result["value"].get(kind) or names.get(result.get("id"))):
-            raise DatasetError(f"a {kind.removesuffix('labels')} has no label")
-        box = _bounds(result["value"], *record.declared_size)
-        record.boxes.append(Box(text(labels[0]), *box, place=place))
+        if not (names := list(dict.fromkeys(labels[key] + labels[shape["id"]]))):
+            raise DatasetError(f"a {'polygon' if 'points' in shape else 'rectangle'} has no label")
+        box = _bounds(shape, *record.declared_size)
+        record.boxes += [Box(name, *box, place=place) for name in names]
+        reading.notes["boxes with several labels, read once for each"] += len(names) > 1
+
+
+def _is_box_or_polygon(region: Region) -> bool:
+    if "type" in region:
+        return region["type"].removesuffix("labels") in ("rectangle", "polygon")
+    return "points" in region or "height" in region
+
+
+def _is_other_shape(region: Region) -> bool:
+    if "type" in region:
+        return region["type"].startswith(("brush", "ellipse", "keypoint"))
+    return "x" in region or "rle" in region
 
 
 def _bounds(value: Any, width: float, height: float) -> tuple[float, float, float, float]:

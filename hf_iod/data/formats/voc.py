@@ -1,27 +1,37 @@
 """Pascal VOC: an XML file an image, in a VOCdevkit or in plain folders."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hf_iod.data.formats import cvat
-from hf_iod.data.parsing import blaming, bounds, declared_size, flag, number, read_lines, read_xml, rotated_bounds
+from hf_iod.data.formats import cvat, sidecars
+from hf_iod.data.parsing import (
+    blaming,
+    bounds,
+    declared_size,
+    flag,
+    number,
+    read_lines,
+    read_xml,
+    rotated_bounds,
+)
 from hf_iod.data.records import FRACTION_LIMIT, Box, Reading, Record
-from hf_iod.data.tree import Tree, fold, is_image, path_parts, split_named
+from hf_iod.data.tree import SPLIT_WORDS, Tree, fold, is_image, path_parts, split_named
 from hf_iod.errors import DatasetError
 
 NAME = "Pascal VOC"
-_LIST_NAMES = ("train", "val", "valid", "validation", "test", "trainval", "default")
+# An id belongs to the first list that has it.
+_LIST_NAMES = (*(word for word in SPLIT_WORDS if word != "trainval"), "trainval", "default")
 
 
-def read(tree: Tree, file: Path | None) -> Reading | None:
-    reading = Reading("")
+def read(tree: Tree, file: Path | None) -> list[Reading]:
+    """The VOC files, and apart from them CVAT's own."""
+    reading, from_cvat = Reading(""), Reading("")
     lists = _image_sets(tree) if file is None else {}
     unmet = {(home, key) for home, splits in lists.items() for key in splits}
-    home_of = cache(lambda folder: next((h for h in lists if folder.is_relative_to(h)), None))
+    home_of = cache(lambda folder: next(filter(lists.get, [folder, *folder.parents]), None))
     for path in [file] if file else tree.with_suffix(".xml"):
         if path.suffix.lower() != ".xml":
             continue
@@ -34,28 +44,19 @@ def read(tree: Tree, file: Path | None) -> Reading | None:
                 continue
             split = lists[home][key]
             unmet.discard((home, key))
-        _read_file(path, split, tree, reading)
+        _read_file(path, split, tree, reading, from_cvat)
+    if from_cvat.records and not reading.format:
+        from_cvat.records += reading.records  # files that could not be parsed
+        return [from_cvat]
     if not reading.records and not (unmet and any(reading.notes.values())):
-        return None
-    if reading.format == NAME:
-        _refuse_borrowed_images(reading.records)
+        return []
+    sidecars.refuse_borrowed_images(reading.records)
     for home, key in sorted(unmet):
         reading.add(home / "ImageSets", None).complain(f"'{key}' is listed, but has no XML file")
     if file is None and not lists:
-        labelled = {record.image for record in reading.records}
-        reading.notes["images with no label file, left out"] += len(set(tree.images) - labelled)
+        reading.left_out = dict.fromkeys(tree.images, "images with no label file, left out")
     reading.declared_classes += _label_map(tree)
-    return reading
-
-
-def _refuse_borrowed_images(records: list[Record]) -> None:
-    """A stale <filename> must not give a file the image of another, when its own is gone."""
-    claims = Counter(record.image for record in records)
-    for record in records:
-        image, stem = record.image, Path(record.source).stem
-        if isinstance(image, Path) and claims[image] > 1 and fold(image.stem) != fold(stem):
-            record.image = None
-            record.complain(f"the image '{stem}' is missing, and {image.name} has another XML file")
+    return [reading, from_cvat] if from_cvat.records else [reading]
 
 
 def _image_sets(tree: Tree) -> dict[Path, dict[str, str]]:
@@ -84,23 +85,21 @@ def _label_map(tree: Tree) -> list[str]:
     return [line.rsplit(":", 3)[0] for line in lines if line and line[0] != "#"]
 
 
-def _read_file(path: Path, split: str | None, tree: Tree, reading: Reading) -> None:
+def _read_file(
+    path: Path, split: str | None, tree: Tree, reading: Reading, from_cvat: Reading
+) -> None:
     record = Record(str(path), split)
     with blaming(record):
         root = read_xml(path)
         if root.tag == "annotations":
-            return cvat.read(root, path, tree, reading)
+            return cvat.read(root, path, tree, from_cvat)
         if root.tag.lower() != "annotation":
             return None
         reading.format = NAME
         for item in root.xpath("object | objects/object"):
             with blaming(record, place := f"line {item.sourceline}"):
                 record.boxes += _boxes(item, place, reading)
-        # People rename a picture together with its XML file, and <filename> goes stale.
-        written = (root.findtext("filename") or "").strip()
-        if tree.has_image_named(path.stem) or not written:
-            same_stem = fold(Path(written).stem) == fold(path.stem)
-            written = written if same_stem else path.stem
+        written = sidecars.image_name(root.findtext("filename") or "", path, tree)
         record.image = _find_image(written, path, split, tree)
         size = root.findtext("size/width"), root.findtext("size/height")
         record.declared_size = declared_size(*size)

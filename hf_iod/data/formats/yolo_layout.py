@@ -1,15 +1,16 @@
 """Which text file labels which image in a YOLO dataset, and which split each image is in."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
+from hf_iod.data.formats.text_rows import file_format
 from hf_iod.data.formats.yolo_names import Settings, is_name_list
 from hf_iod.data.parsing import read_lines
 from hf_iod.data.records import SPLITS, Reading
-from hf_iod.data.tree import Tree, fold, is_image, path_parts, shared_start, split_named
+from hf_iod.data.tree import SPLIT_WORDS, Tree, fold, is_image, path_parts, split_named
 from hf_iod.errors import DatasetError
 
 Entry = tuple[str, Path, Path]  # a split, its folder or list of images, and where that is stated
@@ -18,43 +19,67 @@ Entry = tuple[str, Path, Path]  # a split, its folder or list of images, and whe
 def label_files(tree: Tree) -> tuple[dict[Path, Path], list[Path]]:
     """Each image's label file; and the label files that have no image."""
     texts = [path for path in tree.with_suffix(".txt") if not is_name_list(path)]
-    by_stem: dict[str, list[Path]] = defaultdict(list)
+    stems = {path: tree.image_stems(_image_stem(path)) for path in texts}
+    by_shelf: dict[tuple[str, ...], list[Path]] = defaultdict(list)
     for path in texts:
-        inner = Path(path.stem)  # some tools write a.jpg.txt
-        by_stem[fold(inner.stem if is_image(inner) else path.stem)].append(path)
-    labels, unpaired = {}, []
+        for stem in stems[path]:
+            by_shelf[stem, *_shelf(path)].append(path)
+    labels = {}
     for image in tree.images:
-        candidates = by_stem.get(fold(image.stem), [])
-        if twins := [path for path in candidates if _shelf(path) == _shelf(image)]:
-            labels[image] = max(
-                twins, key=lambda p: (p.stem == image.stem, p.parent != image.parent)
-            )
-        elif candidates:
-            unpaired.append(image)
+        if twins := by_shelf.get((fold(image.stem), *_shelf(image))):
+            labels[image] = max(twins, key=lambda path: _likeness(path, image))
     taken = set(labels.values())
-    for image in unpaired:  # folders with other names than images/ and labels/
-        free = [path for path in by_stem[fold(image.stem)] if path not in taken]
+    # Folders with other names than images/ and labels/: the one nearest file of the image's name.
+    below: dict[tuple[str, Path, str | None], list[Path]] = defaultdict(list)
+    for path in texts:
+        for stem, folder in product(stems[path], path.parents) if path not in taken else ():
+            below[stem, folder, tree.split_of(path)].append(path)
+    for image in tree.images if below else ():
         split = tree.split_of(image)
-        free = [path for path in free if not split or tree.split_of(path) in (split, None)]
-        nearness = [shared_start(path.parts, image.parts) for path in free]
-        if free and nearness.count(max(nearness)) == 1:
-            labels[image] = free[nearness.index(max(nearness))]
+        allowed = (split, None) if split else (*SPLITS, None)
+        for folder in image.parents if image not in labels else ():
+            groups = [below.get((fold(image.stem), folder, each), []) for each in allowed]
+            if count := sum(map(len, groups)):
+                if count == 1:
+                    labels[image] = max(groups, key=len)[0]
+                break
     taken = set(labels.values())
-    return labels, [path for path in texts if path not in taken and _holds_labels(path)]
+    rivals = {path for twins in by_shelf.values() if taken.intersection(twins) for path in twins}
+    labelled = {fold(image.stem) for image in labels}
+    orphans = [
+        path
+        for path in texts
+        if path not in taken and _is_orphan(path, not labelled.isdisjoint(stems[path]))
+    ]
+    # Two uploads of one name, and a single image: neither file is known to be its own.
+    doubtful = {stem for path in rivals.intersection(orphans) for stem in stems[path]}
+    for image, path in list(labels.items()):
+        if fold(image.stem) in doubtful and not tree.has_image_named(_image_stem(path)):
+            orphans.append(labels.pop(image))
+    return labels, orphans
+
+
+def _image_stem(label_file: Path) -> str:
+    inner = Path(label_file.stem)  # some tools write a.jpg.txt
+    return inner.stem if is_image(inner) else label_file.stem
+
+
+def _likeness(label_file: Path, image: Path) -> tuple[bool, ...]:
+    return (
+        fold(_image_stem(label_file)) == fold(image.stem),
+        label_file.stem == image.stem,
+        label_file.parent != image.parent,
+    )
 
 
 def _shelf(path: Path) -> list[str]:
     return [fold(part) for part in path.parts[:-1] if fold(part) not in ("images", "labels")]
 
 
-def _holds_labels(path: Path) -> bool:
-    """Tells a label file from a README or a list of images."""
-    try:
-        first = next(filter(None, read_lines(path)), "")
-    except DatasetError:
-        return False
-    words = first.split()
-    return len(words) >= 5 and all(re.fullmatch(r"[-+.\deE]+", word) for word in words)
+def _is_orphan(unpaired: Path, has_counterpart: bool) -> bool:
+    """DOTA's originals are often kept beside their conversion to YOLO."""
+    found = file_format(unpaired)
+    return found == "YOLO" or (found == "DOTA" and not has_counterpart)
 
 
 def splits_of_images(tree: Tree, settings: Settings, reading: Reading) -> dict[Path, str | None]:
@@ -63,10 +88,11 @@ def splits_of_images(tree: Tree, settings: Settings, reading: Reading) -> dict[P
     Where they say what is for training, nothing else is: such images are left out.
     """
     folders: dict[Path, str] = {}
-    listed: dict[Path, str] = {}
+    listed: dict[Path, tuple[str, Path]] = {}  # an image's split, and the list that says so
     closed: set[Path] = set()
-    entries = _yaml_entries(tree, settings, reading) if settings else _darknet_entries(tree)
-    for split, path, home in sorted(entries, key=lambda entry: SPLITS.index(entry[0])):
+    absent: list[str] = []
+    entries = _yaml_entries(tree, settings, absent) if settings else _darknet_entries(tree, reading)
+    for split, path, home in sorted(entries, key=_precedence):
         if split == "train":
             closed.add(home)
         if not path.is_relative_to(tree.root) and path not in folders:
@@ -76,23 +102,40 @@ def splits_of_images(tree: Tree, settings: Settings, reading: Reading) -> dict[P
             continue
         for line_number, line in enumerate(read_lines(path), 1):
             try:
-                if line:
-                    listed.setdefault(tree.find_image(line, path, None), split)
+                image = tree.find_image(line, path, None) if line else None
             except DatasetError as error:
                 reading.add(path, split).complain(error, f"line {line_number}")
+                continue
+            first_split, first = listed.setdefault(image, (split, path)) if image else (split, path)
+            if first_split != split and first.parent != path.parent and not settings:
+                raise DatasetError(
+                    f"{first} and {path} put {image} in different splits. Keep one folder of "
+                    "lists, or name the ones to use in a data.yaml."
+                )
     splits = {}
     for image in tree.images:
-        stated = listed.get(image) or _split_by_folder(image, folders)
+        stated = listed[image][0] if image in listed else _split_by_folder(image, folders)
         found = stated or tree.split_of(image)
         if stated or found not in ("train", None) or closed.isdisjoint(image.parents):
             splits[image] = found
+    reading.notes["paths in the YAML file that do not exist, ignored"] += len(absent)
+    omitted = {image.parent for image in tree.images if image not in splits} if absent else set()
+    labelled = {image.parent for image in label_files(tree)[0]} if omitted else set()
+    if meant := min(omitted & labelled, default=None):
+        raise DatasetError(f"{absent[0]} does not exist, and no split names {meant}. Correct it.")
     return splits
+
+
+def _precedence(entry: Entry) -> tuple[bool, int]:
+    """trainval.txt gives to training only what no other list has."""
+    split, path, _ = entry
+    return fold(path.name) == "trainval.txt", SPLITS.index(split)
 
 
 def _split_by_folder(image: Path, folders: dict[Path, str]) -> str | None:
     for folder in image.parents if folders else ():
         if split := folders.get(folder) or split_named(folder.name):
-            return split if any(map(image.is_relative_to, folders)) else None
+            return split if any(map(folders.get, image.parents)) else None
     return None
 
 
@@ -104,15 +147,29 @@ def _include_outside(tree: Tree, path: Path) -> None:
         tree.include(folder)
 
 
-def _darknet_entries(tree: Tree) -> Iterator[Entry]:
+def _darknet_entries(tree: Tree, reading: Reading) -> Iterator[Entry]:
     """Darknet and CVAT keep train.txt and valid.txt near the top."""
+    lists: dict[tuple[str, Path], list[Path]] = defaultdict(list)
     for file in tree.with_suffix(".txt"):
         split, is_voc = split_named(file.stem), "imagesets" in map(fold, file.parts)
-        if split and not is_voc and not tree.has_image_named(file.stem) and not _holds_labels(file):
-            yield split, file, file.parent
+        if split and not is_voc and not tree.has_image_named(file.stem) and not file_format(file):
+            lists[split, file.parent].append(file)
+    for (split, home), files in lists.items():
+        # train1.txt beside train.txt is another division of the same images.
+        plain = [file for file in files if fold(file.stem) in SPLIT_WORDS]
+        if not plain and len(files) > 1:
+            raise DatasetError(
+                f"{files[0]} and {files[1]} both list the {split} images. Keep one, or name the "
+                "ones to use in a data.yaml."
+            )
+        for file in files:
+            if file in plain or not plain:
+                yield split, file, home
+            else:
+                reading.notes[f"{file.name} beside {plain[0].name}, ignored"] += 1
 
 
-def _yaml_entries(tree: Tree, settings: Settings, reading: Reading) -> Iterator[Entry]:
+def _yaml_entries(tree: Tree, settings: Settings, absent: list[str]) -> Iterator[Entry]:
     for path, content in settings.items():
         home = content["path"] if isinstance(content.get("path"), str) else ""
         for key, value in content.items() if path.is_relative_to(tree.root) else ():
@@ -121,7 +178,7 @@ def _yaml_entries(tree: Tree, settings: Settings, reading: Reading) -> Iterator[
                     if found := _locate(written, home, path.parent, tree):
                         yield split, found, path.parent
                     else:
-                        reading.notes[f"paths in {path.name} that do not exist, ignored"] += 1
+                        absent.append(f"{path}: the path '{written}'")
 
 
 def _locate(written: str, home: str, beside: Path, tree: Tree) -> Path | None:
