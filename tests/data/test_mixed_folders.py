@@ -245,11 +245,11 @@ def test_unclear_splits_are_refused(tmp_path, words):
     assert words in refusal(lay_out(tmp_path, UNCLEAR_SPLITS[words]))
 
 
-@pytest.mark.parametrize("link", ["latest", "zzz", "train/more"])
+@pytest.mark.parametrize("link", ["latest", "pets/latest", "pets/train/more"])
 def test_a_link_to_a_held_out_folder_is_not_trained_on(tmp_path, link):
-    lay_out(tmp_path, images("train/a", "val/b"))
-    lay_out(tmp_path, {"train/a.xml": voc_xml(), "val/b.xml": voc_xml()})
-    (tmp_path / link).symlink_to(tmp_path / "val")
+    labels = {"train/a.xml": voc_xml(), "val/b.xml": voc_xml()}
+    lay_out(tmp_path / "pets", images("train/a", "val/b") | labels)
+    (tmp_path / link).symlink_to(tmp_path / "pets" / "val")
     assert stems_by_split(tmp_path) == {"train": ["a"], "validation": ["b"]}
 
 
