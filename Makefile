@@ -14,8 +14,9 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
-# The Space carries the package as a wheel. A test fails when that wheel is behind the source.
+# Puts the package into space_app/ as a wheel, ready to upload.
 space: .venv/installed
 	rm -f space_app/*.whl
 	$(BIN)/python -m build --wheel --outdir space_app

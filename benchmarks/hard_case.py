@@ -6,12 +6,12 @@ import torch
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 import hf_iod
-from hf_iod.data.images import load_image
+from hf_iod.images import load_image
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.records import Sample
 from hf_iod.data.splits import partition
-from hf_iod.hub.remote import open_history
-from hf_iod.metrics.boxes import Detections, overlaps
+from hf_iod.hub.loading import open_history
+from hf_iod.detections import Detections, overlaps
 from hf_iod.metrics.scores import score_detections
 
 

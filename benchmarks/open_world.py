@@ -11,23 +11,26 @@ import torch
 from torch.nn.functional import pad
 
 from hf_iod.data.reading import read_corpus
-from hf_iod.data.records import UNKNOWN, Sample
+from hf_iod.detections import UNKNOWN
+from hf_iod.data.records import Sample
 from hf_iod.display.tables import figure, table
 from hf_iod.methods.auto import open_model
-from hf_iod.methods.inference import detections_of, store_for
-from hf_iod.methods.model import ABSENT, IncrementalDetector, IncrementalOutput
-from hf_iod.metrics.boxes import Detections, covered
+from hf_iod.inference.evaluation import detections_of, store_for
+from hf_iod.modeling.base import ABSENT, IncrementalDetector, IncrementalOutput
+from hf_iod.detections import Detections, covered
 from hf_iod.metrics.scores import score_detections
 from hf_iod.options import RunOptions
-from hf_iod.training.frames import Frames
+from hf_iod.modeling.features import Features
 from hf_iod.training.run import learning_run
-from hf_iod.verbs.common import scored_samples
+from hf_iod.commands.common import scored_samples
 
 KEYS = ["map50", "u_recall", "unknown_ap", "wi", "a_ose"]
 
 
-def with_leftovers(model: IncrementalDetector, frames: Frames, output: Any) -> IncrementalOutput:
-    base, count = model.base_queries(frames), output.logits.shape[1]
+def with_leftovers(
+    model: IncrementalDetector, features: Features, output: Any
+) -> IncrementalOutput:
+    base, count = model.base_queries(features), output.logits.shape[1]
     return IncrementalOutput(
         pad(output.logits, (0, 0, 0, base.boxes.shape[1]), value=ABSENT),
         torch.cat([output.pred_boxes, base.boxes], 1),
@@ -64,9 +67,9 @@ def main() -> None:
     )
     known = model.history.manifest.classes
 
-    def read(sample: Sample, frames: Frames) -> list[list[Detections]]:
-        output = model.output(frames, unknown=True)
-        ways = [(output, False), (output, True), (with_leftovers(model, frames, output), True)]
+    def read(sample: Sample, features: Features) -> list[list[Detections]]:
+        output = model.output(features, unknown=True)
+        ways = [(output, False), (output, True), (with_leftovers(model, features, output), True)]
         return [
             [
                 detections_of(model, each, [sample.size_wh], threshold, flag)[0]

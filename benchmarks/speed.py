@@ -27,11 +27,11 @@ from hf_iod.data.splits import partition
 from hf_iod.detectors.detector import Detector
 from hf_iod.detectors.pinning import fetch
 from hf_iod.methods.auto import open_model
-from hf_iod.methods.inference import evaluate_on, store_for
+from hf_iod.inference.evaluation import evaluate_on, store_for
 from hf_iod.options import DEFAULT_BASE
 from hf_iod.training.run import Run, plain_run
-from hf_iod.verbs.options import PredictOptions
-from hf_iod.verbs.predict import predict_with
+from hf_iod.commands.options import PredictOptions
+from hf_iod.commands.predict import predict_with
 
 SCHEDULES = [{"adapt": "never"}, {"adapt": "always", "max_steps": 200}, {}]
 WARM_UP, STEPS = 4, 16

@@ -10,9 +10,9 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader
 from transformers import AutoImageProcessor, AutoModelForObjectDetection, pipeline
 
-from hf_iod.data.images import load_image
+from hf_iod.images import load_image
 from hf_iod.data.records import Sample
-from hf_iod.metrics.boxes import Detections
+from hf_iod.detections import Detections
 from hf_iod.metrics.scores import score_detections
 from hf_iod.training.batches import fractions
 
@@ -58,7 +58,7 @@ class Trainer:
                 "class_labels": torch.tensor([self.classes.index(b.name) for b in s.boxes])
                 .long()
                 .to(DEVICE),
-                "boxes": fractions(s).to(DEVICE),
+                "boxes": normalized_boxes(s).to(DEVICE),
             }
             for s in batch
         ]

@@ -1,5 +1,5 @@
-"""`python -m hf_iod`, and `accelerate launch -m hf_iod`."""
+import sys
 
-from hf_iod.cli import main
+from hf_iod.cli import run_as_process
 
-raise SystemExit(main())
+sys.exit(run_as_process())

@@ -3,8 +3,8 @@
 import argparse
 import io
 import json
-import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, get_args, get_origin
@@ -12,13 +12,14 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 import hf_iod
-from hf_iod.benchmarks.options import BenchmarkOptions
-from hf_iod.console import is_main_process
+from hf_iod.allocator import tune_allocator
+from hf_iod.commands import options as of
+from hf_iod.console import is_main_process, printable
 from hf_iod.display import tables
 from hf_iod.errors import HfIodError, OptionError, suggestion
+from hf_iod.experiments.options import BenchmarkOptions
 from hf_iod.methods import METHODS
 from hf_iod.options import LearnOptions, Options, flag_of
-from hf_iod.verbs import options as verbs
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,11 @@ COMMANDS = {
     "inspect": Command(
         "check and count a dataset, and draw its labels",
         "data",
-        (verbs.InspectOptions,),
+        (of.InspectOptions,),
         tables.dataset_table,
     ),
     "learn": Command(
-        "add one task to a model folder, creating it if need be",
+        "teach a model new classes, or improve known ones, as its next revision",
         "data model",
         (LearnOptions,),
         lambda task: tables.scores_table(task["metrics"]),
@@ -45,16 +46,37 @@ COMMANDS = {
     "predict": Command(
         "detect objects in images and folders",
         "model image+",
-        (verbs.PredictOptions,),
+        (of.PredictOptions,),
         tables.predictions_table,
     ),
     "evaluate": Command(
-        "measure a model's AP", "model data", (verbs.EvaluateOptions,), tables.scores_table
+        "measure a model, and report where it errs",
+        "model data",
+        (of.EvaluateOptions,),
+        tables.scores_table,
+    ),
+    "info": Command(
+        "list a model's revisions, classes and scores",
+        "model",
+        (of.RevisionOptions,),
+        tables.info_table,
+    ),
+    "edit": Command(
+        "rename or drop classes, or go back to a revision",
+        "model",
+        (of.EditOptions,),
+        tables.classes_line,
+    ),
+    "merge": Command(
+        "add another model's classes, with no images",
+        "model other",
+        (of.MergeOptions,),
+        tables.classes_line,
     ),
     "score": Command(
         "measure any tool's predictions",
         "predictions data",
-        (verbs.ScoreOptions,),
+        (of.ScoreOptions,),
         tables.scores_table,
     ),
     "benchmark": Command(
@@ -66,17 +88,31 @@ COMMANDS = {
     "analyze": Command(
         "plot box recall, features, adapter strengths and energy",
         "model data",
-        (verbs.AnalyzeOptions,),
+        (of.AnalyzeOptions,),
         tables.analysis_table,
     ),
     "push": Command(
         "publish each task as a Hub revision",
         "model repo_id",
-        (verbs.PushOptions,),
+        (of.PushOptions,),
         lambda tags: f"Pushed {', '.join(tags)}." if tags else "The repo is up to date.",
     ),
-    "demo": Command("try a model in the browser", "model?", (verbs.DemoOptions,), lambda _: ""),
+    "demo": Command("try a model in the browser", "model?", (of.DemoOptions,), lambda _: ""),
 }
+
+
+_COMMON: tuple[str, ...] = (
+    "classes",
+    "update",
+    "keep_base_classes",
+    "adapt",
+    "image_size",
+    "holdout",
+)
+_COMMON += ("train_split", "skip_bad", "base", "from_", "device", "resume", "method")
+
+
+_NARGS = str.maketrans({"+": "...", "*": "...", "?": ""})
 
 
 class _Parser(argparse.ArgumentParser):
@@ -84,17 +120,26 @@ class _Parser(argparse.ArgumentParser):
         raise OptionError(f"{message} (see {self.prog} --help)")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    # PyTorch reads this once. Huge pages spare a tenth of the backbone's time on Linux.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+def run_as_process() -> int:
+    """`main`, with the settings that only the owner of a process may make."""
+    tune_allocator()
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # we have a limit of our own
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a class name's script
         sys.stdout.reconfigure(errors="backslashreplace")
+    return main()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _run(list(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:  # as with `| head`
         return 0
     except (HfIodError, OSError) as error:
-        print(f"hf-iod: error: {error}", file=sys.stderr)
+        print(printable(f"hf-iod: error: {error}"), file=sys.stderr)
+        return 2
+    except MemoryError:
+        advice = "Use smaller images or a smaller --image-size, or close other programs."
+        print(f"hf-iod: error: out of memory. {advice}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("hf-iod: interrupted", file=sys.stderr)
@@ -108,7 +153,7 @@ def _run(argv: list[str]) -> int:
     failed = [entry for entry in result if "error" in entry] if name == "predict" else []
     result = [entry for entry in result if "error" not in entry] if failed else result
     if is_main_process():
-        print(json.dumps(result) if as_json else COMMANDS[name].show(result))
+        print(json.dumps(result) if as_json else printable(COMMANDS[name].show(result)))
     if failed:
         raise HfIodError(f"{len(failed)} of {len(failed) + len(result)} images could not be read.")
     return 0
@@ -146,43 +191,59 @@ def _overview(argv: list[str]) -> NoReturn:
 
 def _command_parser(name: str) -> argparse.ArgumentParser:
     command = COMMANDS[name]
-    parser = _Parser(prog=f"hf-iod {name}", description=command.summary, allow_abbrev=False)
+    usage = f"hf-iod {name} {command.arguments.upper().translate(_NARGS)} [OPTIONS]"
+    parser = _Parser(f"hf-iod {name}", usage, command.summary, allow_abbrev=False)
     for argument in command.arguments.split():
         plain = argument.rstrip("+*?")
         parser.add_argument(plain, metavar=plain.upper(), nargs=argument[len(plain) :] or None)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    added: set[str] = set()
-    for kind in command.options:
-        _add_options(parser, kind.model_fields.items(), added)
-    for method, entry in METHODS.items() if LearnOptions in command.options else ():
-        group = parser.add_argument_group(
-            f"options of {method}, and of later methods that share them"
-        )
-        _add_options(group, entry.options.model_fields.items(), added)
+    fields = {name: field for kind in command.options for name, field in kind.model_fields.items()}
+    if LearnOptions in command.options:
+        _add_learning_options(parser, fields)
+    else:
+        _add_options(parser, fields.items())
     return parser
 
 
-def _default_in_words(name: str, field: FieldInfo) -> str:
-    own = {
-        method: entry.options.model_fields[name].default
-        for method, entry in METHODS.items()
-        if name in entry.options.model_fields
-    }
-    if len(set(map(str, own.values()))) > 1:
-        return ", ".join(f"{default} for {method}" for method, default in own.items())
+def _add_learning_options(parser: argparse.ArgumentParser, shared: dict[str, FieldInfo]) -> None:
+    """The common ones first; then the rest, under the methods that take them."""
+    sections: dict[str, dict[str, FieldInfo]] = {"": {}, "more options": {}}
+    fields, owners = dict(shared), dict[str, list[str]]()
+    for method, entry in METHODS.items():
+        for name, field in entry.options.model_fields.items():
+            fields.setdefault(name, field)
+            owners.setdefault(name, []).append(method)
+    for name in sorted(fields, key=lambda n: (*_COMMON, n).index(n)):
+        if name in _COMMON or name not in owners:
+            title = ""
+        elif len(owners[name]) == len(METHODS):
+            title = "more options"
+        else:
+            title = f"options of --method {', '.join(owners[name])}"
+        sections.setdefault(title, {})[name] = fields[name]
+    for title, own in sections.items():
+        _add_options(parser.add_argument_group(title) if title else parser, own.items())
+
+
+def _default_in_words(name: str, field: FieldInfo) -> str | None:
+    by_default: dict[Any, list[str]] = {}
+    for method, entry in METHODS.items():
+        if own := entry.options.model_fields.get(name):
+            by_default.setdefault(str(own.default), []).append(method)
+    if len(by_default) > 1:
+        words = {"None": "by the size of the data"}
+        return "; ".join(f"{words.get(d, d)} for {', '.join(m)}" for d, m in by_default.items())
+    if field.is_required() or field.default is None or field.default is False:
+        return None
     return ",".join(field.default) if isinstance(field.default, list) else str(field.default)
 
 
-def _add_options(parser: Any, fields: Iterable[tuple[str, FieldInfo]], added: set[str]) -> None:
+def _add_options(parser: Any, fields: Iterable[tuple[str, FieldInfo]]) -> None:
     """Values stay text, and None if absent: the option's own class converts and checks them."""
     for name, field in fields:
-        if name in added:
-            continue
-        added.add(name)
-        silent = field.is_required() or field.default is None or field.default is False
         default = _default_in_words(name, field)
         settings: dict[str, Any] = {
-            "help": f"{field.description}{f' (default: {default})' * (not silent)}"
+            "help": f"{field.description}{f' (default: {default})' * bool(default)}"
         }
         if field.annotation is bool:
             settings["action"] = argparse.BooleanOptionalAction if field.default else "store_true"

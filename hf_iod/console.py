@@ -1,46 +1,46 @@
-"""Talking to the user: progress goes to standard error, and files into a folder that they chose."""
+"""Talking to the user: messages and progress go to standard error."""
 
 import os
+import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tqdm.auto import tqdm
-
-from hf_iod.errors import OptionError
 
 T = TypeVar("T")
 # Also told of progress, as (done, total) and a title; the demo draws its bar from this.
 PROGRESS_LISTENER: ContextVar[Callable[[tuple[int, int], str], object] | None] = ContextVar(
     "progress listener", default=None
 )
+_LOG_INTERVAL_SECONDS = 30
 
 
 def is_main_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a file's name cannot command the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
+
+
 def say(message: str) -> None:
     if is_main_process():
-        tqdm.write(message, file=sys.stderr)
+        tqdm.write(printable(message), file=sys.stderr)
 
 
 def progress(items: Iterable[T], title: str, total: int, initial: int = 0) -> Iterator[T]:
-    pause = 0.2 if sys.stderr.isatty() else 30  # a log file gets a line now and then
-    settings = {"initial": initial, "mininterval": pause, "maxinterval": 60, "leave": False}
-    listener = PROGRESS_LISTENER.get()
-    bar = tqdm(items, title, total, disable=not is_main_process(), **settings)
+    """A bar on a terminal. A log gets a plain line now and then."""
+    on_terminal, listener = sys.stderr.isatty(), PROGRESS_LISTENER.get()
+    hidden, logged = not (on_terminal and is_main_process()), time.monotonic()
+    bar = tqdm(items, title, total, leave=False, disable=hidden, initial=initial)
     for done, item in enumerate(bar, initial):
-        if listener:
+        if listener is not None:
             listener((done, total), title)
+        if not on_terminal and time.monotonic() - logged > _LOG_INTERVAL_SECONDS:
+            say(f"{title}: {done} of {total}")
+            logged = time.monotonic()
         yield item
-
-
-def output_folder(path: Any) -> Path:
-    try:
-        Path(path).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OptionError(f"Cannot write to the folder '{path}': {error.strerror}.") from None
-    return Path(path)

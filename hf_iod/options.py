@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from hf_iod.errors import OptionError, suggestion
 
 DEFAULT_BASE = "facebook/detr-resnet-50"
+DEFAULT_THRESHOLD = 0.5
 
 
 def split_commas(value: Any) -> Any:
@@ -72,7 +73,11 @@ class DataOptions(Options):
     )
 
 
-class RunOptions(Options):
+class DeviceOptions(Options):
+    device: Literal["auto", "cpu", "cuda", "mps"] = option("auto", "where the model runs")
+
+
+class RunOptions(DeviceOptions):
     """How work is carried out. Apart from rounding, none of these changes what is learned."""
 
     resume: bool = option(False, "go on from where an interrupted run stopped")
@@ -91,30 +96,41 @@ class LearnOptions(DataOptions, RunOptions):
     """What every method takes. A method's subclass adds its own."""
 
     fixed: ClassVar[tuple[str, ...]] = ()  # shape the model, so task 1 decides them
+    unrecorded: ClassVar[tuple[str, ...]] = ()  # may hold a path, so the model does not store them
+    independent_tasks: ClassVar[bool] = False  # so classes can be updated, merged, or the base's
 
     classes: Names | None = option(None, "classes to learn (default: all that are new)")
-    method: str = option("append-only", "append-only, dual-path, real-ow or finetune")
+    update: Names | None = option(None, "known classes to improve with these images, or 'all'")
+    method: str | None = option(None, "how tasks are learned: the default, or one of those below")
     base: Location = option(DEFAULT_BASE, "the pretrained detector: a Hub id or a folder")
+    keep_base_classes: bool = option(False, "also detect the classes that the base was trained on")
     train_split: Names = option(["train"], "splits to learn from")
+    holdout: float | None = option(
+        None,
+        "share of the training images to keep for scoring; 0 trains on all (default: 0.2 if the "
+        "dataset has no other split, else 0)",
+        ge=0,
+        lt=1,
+    )
     from_: Location | None = option(None, "start the folder from this model or Hub id")
     revision: str | None = option(None, "the revision of --from (default: its latest)")
     image_size: int | None = option(
         None, "longest side in pixels (default: 640; 1333 for Deformable DETR)", ge=32, le=4096
     )
     seed: int = option(0, "seed of everything random", ge=0, lt=2**32)
-    epochs: float = option(8, "passes over a task's images when training adapters", gt=0)
-    max_steps: int = option(800, "limit on those steps, for each task; 0 is no limit", ge=0)
-    batch_size: int = option(2, "images in a step, over all processes", ge=1)
-    lr: float = option(3e-4, "learning rate of the adapters", gt=0)
-    head_lr: float = option(1e-3, "learning rate of the class heads beside them", gt=0)
-    augment: bool = option(False, "resize at random when training, with no cache of features")
     push_to_hub: str | None = option(None, "publish each task to this Hub repo")
     public: bool = option(False, "make a new Hub repo public")
 
 
-class HeadOptions(LearnOptions):
-    """For the methods that train their class heads by gradient descent."""
+class AdapterOptions(LearnOptions):
+    """For the methods that train LoRA adapters and class heads."""
 
+    epochs: float = option(8, "passes over a task's images", gt=0)
+    max_steps: int = option(800, "limit on a task's training steps; 0 is no limit", ge=0)
+    batch_size: int = option(2, "images in a step, over all processes", ge=1)
+    lr: float = option(3e-4, "learning rate of the adapters", gt=0)
+    head_lr: float = option(1e-3, "learning rate of the class heads beside them", gt=0)
+    augment: bool = option(False, "resize at random when training, with no cache of features")
     head_steps: int = option(
         300, "cheap steps for the heads alone, on fixed features of a one-stage base", ge=0
     )

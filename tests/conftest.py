@@ -94,6 +94,14 @@ def trained(tmp_path_factory, shapes, base):
     return folder_of
 
 
+@pytest.fixture(scope="session")
+def experts(tmp_path_factory, shapes, base, second_look):
+    """A folder with two experts. Tests must not change it."""
+    folder, options = tmp_path_factory.mktemp("experts") / "model", {"second_look": second_look}
+    tools.learn_two_tasks(shapes, folder, base, **tools.EXPERT | options | {"max_steps": 60})
+    return folder
+
+
 @pytest.fixture
 def model(trained, tmp_path):
     """A copy of the append-only model, to do anything with."""

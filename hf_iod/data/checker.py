@@ -4,13 +4,10 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
 
-from hf_iod.data.images import ImageSource, probe_image
 from hf_iod.data.records import FRACTION_LIMIT, SPLITS, Box, Corpus, Reading, Record, Sample
-from hf_iod.data.tree import HEIC_ADVICE
 from hf_iod.errors import DatasetError
+from hf_iod.images import ImageSource, probe_image
 
 MAX_PROBLEMS_SHOWN = 500
 MAX_NAME_LENGTH = 200
@@ -43,7 +40,7 @@ def check(reading: Reading, skip_bad: bool) -> Corpus:
     classes = [name for name in declared if name in used]
     classes += sorted(used - set(declared), key=str.casefold)
     unused = [name for name in declared if name not in used and not _has_control(name)]
-    return Corpus(reading.format, splits, classes, unused, +notes, problems)
+    return Corpus(reading.format, splits, classes, unused, +notes, problems, reading.is_predicted)
 
 
 def describe(problems: list[str], can_skip: bool) -> str:
@@ -67,11 +64,12 @@ def require_same_spelling(
     known: Iterable[str],
     pair: str = "The dataset's '{}' and the model's '{}'",
 ) -> None:
-    spelling = {name.casefold(): name for name in known}
+    spelling = {clean_name(name).casefold(): name for name in known}
     for name in names:
         if (other := spelling.get(name.casefold(), name)) != name:
+            difference = "case" if clean_name(other) == other else "spacing or hidden characters"
             raise DatasetError(
-                f"{pair.format(name, other)} differ only in case. "
+                f"{pair.format(name, other)} differ only in {difference}. "
                 "Spell them alike if they are one class, and rename one if they are two."
             )
 
@@ -80,24 +78,16 @@ def _check_record(record: Record, notes: Counter[str]) -> Sample | None:
     if record.image is None:
         return None
     try:
-        size, turned = probe_image(record.image)
+        size, turned, conversion = probe_image(record.image)
     except DatasetError as error:
-        is_heic = _is_heic(record.image)
-        record.problems.append(f"{record.image}: {HEIC_ADVICE}" if is_heic else str(error))
+        record.problems.append(str(error))
         return None
     notes["images turned upright by EXIF"] += turned
+    notes.update(filter(None, [conversion]))
     _check_size(record, size, turned)
     _check_unit(record, size)
     boxes = [_repair(box, record, size, notes) for box in record.boxes]
     return Sample(record.image, size, tuple(box for box in boxes if box))
-
-
-def _is_heic(image: ImageSource) -> bool:
-    """Renaming a phone's photo to .jpg does not convert it."""
-    if isinstance(image, Path):
-        with suppress(OSError), image.open("rb") as stream:
-            return stream.read(12)[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1")
-    return False
 
 
 def _check_size(record: Record, size: tuple[int, int], turned: bool) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_iod.data.parsing import read_json
+from hf_iod.data.records import Corpus
 from hf_iod.errors import DatasetError
 
 STEM, SUFFIX = "detections", ".coco.json"
@@ -23,6 +24,14 @@ def is_unedited(path: Path) -> bool:
         return content.pop("info")["checksum"] == _checksum(content)
     except (DatasetError, KeyError, TypeError, AttributeError):
         return False
+
+
+def require_human_labels(corpus: Corpus) -> None:
+    if corpus.is_predicted:
+        raise DatasetError(
+            "These labels are the detections that `predict` wrote, and nobody has edited them, so "
+            "a score against them would mean nothing. Correct them in a labelling tool first."
+        )
 
 
 def _checksum(content: dict[str, Any]) -> str:

@@ -5,10 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
-from hf_iod.data.images import ImageSource
+from hf_iod.images import ImageSource
 
 SPLITS = ("train", "validation", "test")
-UNKNOWN = "unknown"
 FRACTION_LIMIT = 1.5  # a coordinate that is a fraction of the image may overshoot this far
 
 
@@ -56,6 +55,7 @@ class Reading:
     declared_classes: list[str] = field(default_factory=list)
     notes: Counter[str] = field(default_factory=Counter)
     left_out: dict[ImageSource, str] = field(default_factory=dict)  # with the note that counts it
+    is_predicted: bool = False
 
     def add(self, source: object, split: str | None) -> Record:
         self.records.append(Record(str(source), split))
@@ -84,6 +84,7 @@ class Corpus:
     unused_classes: list[str] = field(default_factory=list)
     notes: Counter[str] = field(default_factory=Counter)
     skipped: list[str] = field(default_factory=list)  # the problems of the files left out
+    is_predicted: bool = False  # its labels are a model's detections, which nobody edited
 
     def summary(self) -> str:
         images = ", ".join(f"{len(samples)} {name}" for name, samples in self.splits.items())

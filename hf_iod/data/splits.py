@@ -1,16 +1,18 @@
 """Which images are learned from, and which are scored."""
 
 import hashlib
-import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
-from hf_iod.data.images import content_share
 from hf_iod.data.records import Corpus, Sample
 from hf_iod.data.tree import split_named
 from hf_iod.errors import OptionError, suggestion
+from hf_iod.images import content_share
 
-HELD_OUT_SHARE = 0.2
+T = TypeVar("T")
+DEFAULT_HOLDOUT = 0.2
 
 
 @dataclass(frozen=True)
@@ -38,30 +40,59 @@ def samples_of(corpus: Corpus, splits: Collection[str]) -> list[Sample]:
     return [sample for name, split in corpus.splits.items() if name in splits for sample in split]
 
 
-def partition(corpus: Corpus, train_splits: Collection[str]) -> Partition:
-    """Hold out every other split, or, if there is none, a share chosen by the images' content."""
-    train = samples_of(corpus, train_splits)
-    if others := [name for name in corpus.splits if name not in train_splits]:
-        return Partition(train, samples_of(corpus, others), " + ".join(others))
-    kept, held_out = divide(train, HELD_OUT_SHARE, "held out")
-    name = f"{HELD_OUT_SHARE:.0%} of the images, held out by a hash of their content"
-    return Partition(kept, held_out, name)
+def partition(
+    corpus: Corpus, train_splits: Collection[str], holdout: float | None = None
+) -> Partition:
+    """Hold out every other split, and a share of the rest: by default, only if there is none."""
+    others = [name for name in corpus.splits if name not in train_splits]
+    if holdout is None:
+        holdout = 0 if others else DEFAULT_HOLDOUT
+    train, held_out = hold_out(samples_of(corpus, train_splits), holdout, "held out")
+    share = [f"about {holdout:.0%} of the training images, chosen by a hash"] if holdout else []
+    name = " + ".join(others + share) or "no image"
+    return Partition(train, samples_of(corpus, others) + held_out, name)
 
 
-def divide(samples: list[Sample], share: float, purpose: str) -> tuple[list[Sample], list[Sample]]:
-    """The rest, and a share of `samples`. An image falls on the same side in any dataset."""
-    sides: tuple[list[Sample], list[Sample]] = [], []
-    for sample in samples:
-        sides[content_share(sample.image, purpose) < share].append(sample)
-    return sides
+def hold_out(
+    samples: Sequence[Sample], share: float, purpose: str
+) -> tuple[list[Sample], list[Sample]]:
+    """The rest, and about a `share` of `samples`, drawn by a hash of their content.
+
+    Near-duplicates stay on one side, and every class keeps at least half of its images.
+    """
+    if not (share and samples):
+        return list(samples), []
+    from hf_iod.data.duplicates import near_duplicate_groups  # slow to import
+
+    def classes_in(indices: Sequence[int]) -> Counter[str]:
+        names = ({box.name for box in samples[i].boxes if not box.crowd} for i in indices)
+        return Counter(name for each in names for name in each)
+
+    def draw(group: list[int]) -> float:
+        """That of one member, picked by another hash: the least of many would always be small."""
+        member = min(group, key=lambda i: content_share(samples[i].image, "member"))
+        return content_share(samples[member].image, purpose)
+
+    totals, taken, held = classes_in(range(len(samples))), Counter[str](), set[int]()
+    for value, group in sorted((draw(group), group) for group in near_duplicate_groups(samples)):
+        more = classes_in(group)
+        spares_classes = all(taken[name] + more[name] <= totals[name] / 2 for name in more)
+        if value < share and spares_classes and len(held) + len(group) < len(samples):
+            taken += more
+            held.update(group)
+    rest = [sample for index, sample in enumerate(samples) if index not in held]
+    return rest, [samples[index] for index in sorted(held)]
 
 
-def thinned(samples: list[Sample], most: int) -> list[Sample]:
-    """Up to `most` of them, at even steps."""
-    return samples[:: math.ceil(len(samples) / most)]
+def subsample(items: Sequence[T], most: int) -> list[T]:
+    """`most` of them at even steps, or all if there are no more."""
+    count = min(len(items), most)
+    return [items[index * len(items) // count] for index in range(count)]
 
 
-def fingerprint(corpus: Corpus) -> str:
-    """Recognises a dataset again, wherever it lies, without giving away any file's name."""
-    sizes = {name: sorted(s.size_wh for s in split) for name, split in corpus.splits.items()}
-    return hashlib.sha256(repr(sizes).encode()).hexdigest()[:16]
+def fingerprint(samples: Sequence[Sample], digests: Sequence[int]) -> str:
+    """Recognises images and their labels wherever they lie, without giving away a file's name."""
+    digest = hashlib.sha256()
+    for sample, content in zip(samples, digests, strict=True):
+        digest.update(repr((content, [box[:7] for box in sample.boxes])).encode())
+    return digest.hexdigest()[:16]

@@ -11,10 +11,10 @@ from operator import eq
 from pathlib import Path
 from urllib.parse import unquote
 
-from hf_iod.data.images import SUFFIXES
 from hf_iod.data.namesakes import Namesakes
 from hf_iod.data.uploads import as_uploaded, path_in, without_prefix
 from hf_iod.errors import DatasetError
+from hf_iod.images import HEIC_ADVICE, SUFFIXES
 
 MAX_DEPTH = 32
 MAX_FILES = 5_000_000
@@ -29,7 +29,6 @@ SPLIT_WORDS = {
 # What may stand beside a split's word in a folder's name, as in obj_train_data or testset.
 _FILLERS = re.compile("(obj|data|dataset|set|split|images?|imgs?|labels|annotations)$")
 HEIC = (".heic", ".heif")
-HEIC_ADVICE = "a HEIC photo, which is not read; convert it to JPEG"
 _MASK_FOLDER = re.compile("mask|segmentation|panoptic")
 
 

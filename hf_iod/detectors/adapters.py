@@ -9,40 +9,36 @@ from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import Linear, LoraLayer
 from torch import Tensor, nn
 
-from hf_iod.detectors.products import product
+from hf_iod.detectors.linear import fast_linear
 from hf_iod.errors import ModelError
 
 
 class MergingLinear(Linear):
     """A layer with one adapter, which multiplies once, by a merged copy of the weight.
 
-    PEFT's own merge writes into the base's weight, which every branch shares.
+    PEFT's own merge writes into the base's weight, which the frozen path shares.
     """
 
     lora_A: Any
     lora_B: Any
     base_layer: Any
-    _merged: tuple[object, Tensor] | None = None
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         [name] = self.lora_A
         down, up, base = self.lora_A[name].weight, self.lora_B[name].weight, self.base_layer
+        merged = _merge(base.weight, down, up)
         if up.requires_grad:
-            self._merged = None
-            return _MergedProduct.apply(x, down, up, _merge(base.weight, down, up), base.bias)
-        state = up.data_ptr(), up._version, down._version
-        if self._merged is None or self._merged[0] != state:
-            self._merged = state, _merge(base.weight, down, up)
-        return product(x, self._merged[1], base.bias)
+            return _MergedLinearFunction.apply(x, down, up, merged, base.bias)
+        return fast_linear(x, merged, base.bias)
 
 
 @torch.no_grad()
 def _merge(weight: Tensor, down: Tensor, up: Tensor) -> Tensor:
     with torch.autocast(weight.device.type, enabled=False):
-        return product(up, down.T).add_(weight)
+        return fast_linear(up, down.T).add_(weight)
 
 
-class _MergedProduct(torch.autograd.Function):
+class _MergedLinearFunction(torch.autograd.Function):
     """Gives the adapter its gradients without ever forming the whole weight's."""
 
     @staticmethod
@@ -50,15 +46,15 @@ class _MergedProduct(torch.autograd.Function):
         ctx: Any, x: Tensor, down: Tensor, up: Tensor, merged: Tensor, bias: Tensor | None
     ) -> Tensor:
         ctx.save_for_backward(x, down, up, merged)
-        return product(x, merged, bias).detach()  # as a view, it could not be changed later
+        return fast_linear(x, merged, bias).detach()  # as a view, it could not be changed later
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, down, up, merged = (tensor.to(gradient.dtype) for tensor in ctx.saved_tensors)
         inputs, errors = x.flatten(0, -2), gradient.flatten(0, -2)
-        of_x = product(errors, merged.T).view(x.shape) if ctx.needs_input_grad[0] else None
-        of_down = product(product(up.T, errors), inputs.T)
-        of_up = product(product(down, inputs), errors.T).T
+        of_x = fast_linear(errors, merged.T).view(x.shape) if ctx.needs_input_grad[0] else None
+        of_down = fast_linear(fast_linear(up.T, errors), inputs.T)
+        of_up = fast_linear(fast_linear(down, inputs), errors.T).T
         return of_x, of_down, of_up, None, None
 
 
@@ -80,13 +76,15 @@ def add_lora(
     if not targets:
         raise ModelError(f"This base has no projection to adapt that matches {pattern}")
     config = LoraConfig(r=rank, lora_alpha=rank, target_modules="|".join(map(re.escape, targets)))
-    if not gated:
-        config._register_custom_module({nn.Linear: MergingLinear})
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Already found a `peft_config`")
         inject_adapter_in_model(config, holder, adapter_name=name)
     holder.requires_grad_(False).eval()
-    return {path: holder.get_submodule(path) for path in targets}
+    layers = {path: holder.get_submodule(path) for path in targets}
+    for layer in layers.values():
+        if not gated and type(layer) is Linear:
+            layer.__class__ = MergingLinear
+    return layers
 
 
 def lora_parameters(module: nn.Module) -> list[nn.Parameter]:

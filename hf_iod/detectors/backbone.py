@@ -1,6 +1,7 @@
 """The frozen backbone, made fast."""
 
 import re
+from functools import cached_property
 from itertools import pairwise
 
 import torch
@@ -11,6 +12,7 @@ from hf_iod.detectors.winograd import use_winograd
 
 # In these, a BatchNorm that is declared right after a convolution also runs right after it.
 _FOLDABLE = ("resnet", "hgnet")
+_PROBE_SIDE = 64
 
 
 class Backbone(nn.Module):
@@ -33,6 +35,12 @@ class Backbone(nn.Module):
             pixel_values = pixel_values.contiguous(memory_format=torch.channels_last)
         output = self.network(pixel_values)
         return list(getattr(output, "feature_maps", output))[-len(self.channels) :]
+
+    @cached_property
+    @torch.no_grad()
+    def strides(self) -> list[int]:
+        probe = next(self.parameters()).new_zeros(1, 3, _PROBE_SIDE, _PROBE_SIDE)
+        return [_PROBE_SIDE // level.shape[2] for level in self(probe)]
 
     def attention_pattern(self, placement: str) -> str | None:
         """A pattern for the q, k or v projections, or None for a backbone without attention."""

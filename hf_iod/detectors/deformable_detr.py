@@ -21,7 +21,7 @@ class DeformableDetr(Transformer):
     def own_ranking(self, proposal_scores: Tensor) -> Tensor:
         return proposal_scores[..., 0]
 
-    def proposal_row(self) -> Tensor:
+    def proposal_weight(self) -> Tensor:
         return self.network.model.decoder.class_embed[-1].weight[0]
 
     def box_projections(self) -> str:

@@ -11,16 +11,17 @@ from torch import nn
 from transformers import AutoModelForObjectDetection
 from transformers.utils import logging as transformers_logging
 
-from hf_iod.data.transforms import IMAGENET_MEAN, IMAGENET_STD, InputFormat
 from hf_iod.detectors import pvt
 from hf_iod.detectors.backbone import Backbone
 from hf_iod.detectors.d_fine import DFine
 from hf_iod.detectors.deformable_detr import DeformableDetr
 from hf_iod.detectors.detr import Detr
-from hf_iod.detectors.products import use_fast_products
+from hf_iod.detectors.input_format import IMAGENET_MEAN, IMAGENET_STD, InputFormat
+from hf_iod.detectors.linear import use_onednn_linear
 from hf_iod.detectors.rt_detr import RtDetr
 from hf_iod.detectors.transformer import Transformer
 from hf_iod.errors import ModelError
+from hf_iod.seeding import seeded
 
 FAMILIES: dict[str, type[Transformer]] = {
     "detr": Detr,
@@ -45,12 +46,12 @@ class Detector(nn.Module):
         if kind not in FAMILIES and not self.backbone_only:
             raise ModelError(
                 f"The base '{name}' is of type '{kind}', which hf-iod does not support. "
-                f"It supports: {', '.join(FAMILIES)}, and a {pvt.MODEL_TYPE} backbone for real-ow."
+                f"It supports: {', '.join(FAMILIES)}, and a {pvt.MODEL_TYPE} backbone alone."
             )
         network = pvt.deformable_on(folder) if self.backbone_only else _load(folder, name)
         network.eval().requires_grad_(False)
         if fast:
-            use_fast_products(network)
+            use_onednn_linear(network)
         config, stem = network.config, network.model.backbone
         backbone_kind = getattr(config.backbone_config, "backbone", None)
         backbone_kind = backbone_kind or config.backbone_config.model_type
@@ -66,7 +67,8 @@ class Detector(nn.Module):
         return super().train(False)
 
     def input_format(self, longest_side: int) -> InputFormat:
-        return InputFormat(longest_side, self.transformer.square_input, self._mean, self._std)
+        square = self.transformer.square_input
+        return InputFormat(longest_side, square, self._mean, self._std, as_displayed=True)
 
 
 @contextmanager
@@ -85,7 +87,7 @@ def quiet_loading() -> Iterator[None]:
 
 
 def _load(folder: Path, name: str) -> Any:
-    with quiet_loading():
+    with quiet_loading(), seeded(0):
         network, report = AutoModelForObjectDetection.from_pretrained(
             folder, dtype=torch.float32, output_loading_info=True
         )

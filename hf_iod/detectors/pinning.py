@@ -41,6 +41,11 @@ def pin(source: str, **hub_options: Any) -> tuple[Pin, Path]:
 
 def fetch(pinned: Pin, **hub_options: Any) -> Path:
     """The folder of a pinned model, checked against the pin."""
+    if not pinned.commit and not Path(pinned.id).is_dir():
+        raise ModelError(
+            f"This model needs the folder '{pinned.id}', which is gone. If you moved it, put its "
+            "new path in place of that one in the model's config.json."
+        )
     folder = _download(pinned.id, pinned.commit, hub_options) if pinned.commit else Path(pinned.id)
     if _digest(folder, pinned.id) != pinned.sha256:
         raise ModelError(

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 
 from hf_iod.errors import ModelError
+from hf_iod.seeding import seeded
 
 MODEL_TYPE = "pvt_v2"
 _STAGES = ["stage2", "stage3", "stage4"]
@@ -21,8 +21,7 @@ def deformable_on(folder: Path) -> Any:
     if report["missing_keys"]:
         raise ModelError(f"The backbone in '{folder}' lacks some of its tensors.")
     config = transformers.DeformableDetrConfig(backbone_config=backbone.config, num_queries=100)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+    with seeded(0):
         network = transformers.DeformableDetrForObjectDetection(config)
     network.model.backbone.model.load_state_dict(backbone.state_dict())
     return network

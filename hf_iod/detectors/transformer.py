@@ -1,4 +1,4 @@
-"""The seam between the methods and a detector family: feature maps in, queries out.
+"""The interface between the methods and a detector family: feature maps in, queries out.
 
 A family's own `forward` does the work. Its backbone is replaced by a stub that hands over maps
 computed earlier, and hooks on its proposal heads let a caller steer the top-k selection. What the
@@ -132,13 +132,13 @@ class Transformer(nn.Module):
     def own_ranking(self, proposal_scores: Tensor) -> Tensor:
         return proposal_scores.amax(-1)
 
-    def proposal_row(self) -> Tensor:
+    def proposal_weight(self) -> Tensor:
         """One direction in the first stage's features that ranks about as the base does."""
         heads: Any = self.proposal_heads()
         return heads[0].weight.mean(0)
 
     def box_projections(self) -> str:
-        """A pattern for the further layers that a branch adapts to place boxes its own way."""
+        """A pattern for the further layers that are adapted where the boxes may change too."""
         raise NotImplementedError
 
     def attention_pattern(self, part: str, placement: str) -> str:

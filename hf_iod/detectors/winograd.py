@@ -1,4 +1,4 @@
-"""Frozen 3 x 3 convolutions with a quarter of the multiplications, for processors.
+"""Frozen 3 x 3 convolutions with a quarter of the multiplications, for CPUs.
 
 This is Winograd's F(4 x 4, 3 x 3), as in Lavin and Gray, "Fast Algorithms for Convolutional Neural
 Networks". Each 6 x 6 tile is taken to a basis where convolving is one product for each of 36 cells.
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from hf_iod.detectors.products import is_float32_on_processor
+from hf_iod.detectors.linear import is_float32_on_cpu
 
 MIN_CHANNELS = 128  # with fewer, changing the basis costs more than it saves
 MIN_CELLS = 150  # on smaller maps, reading the larger kernel costs more than it saves
@@ -41,7 +41,7 @@ class WinogradConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         batch, channels, height, width = x.shape
-        if not (is_float32_on_processor(x) and height * width >= MIN_CELLS):
+        if not (is_float32_on_cpu(x) and height * width >= MIN_CELLS):
             return self.conv(x)
         if self._kernel is None:
             self._kernel = _on_both_axes(_OF_KERNEL, self.conv.weight.detach().permute(2, 3, 1, 0))

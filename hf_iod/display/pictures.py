@@ -2,16 +2,16 @@
 
 import colorsys
 import math
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 
 import matplotlib
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from hf_iod.data.images import load_image
-from hf_iod.data.records import UNKNOWN, Sample
-from hf_iod.metrics.boxes import Detections
+from hf_iod.data.records import Sample
+from hf_iod.detections import UNKNOWN, Detections
+from hf_iod.images import load_image
 
 Corners = Sequence[float]
 _TILE = 480
@@ -22,29 +22,29 @@ def draw_detections(
 ) -> Image.Image:
     rows = zip(detections.labels, detections.scores, detections.boxes_xyxy, strict=True)
     return draw_boxes(
-        image, [(name, f"{name} {score:.2f}", box) for name, score, box in rows][::-1], classes
+        image,
+        [(name, f"{name} {score:.2f}", box) for name, score, box in rows][::-1],
+        partial(colour_of, classes=classes),
     )
 
 
 def draw_boxes(
-    image: Image.Image, boxes: Sequence[tuple[str, str, Corners]], classes: Sequence[str]
+    image: Image.Image,
+    boxes: Sequence[tuple[str, str, Corners]],
+    colour: Callable[[str], tuple[int, ...]],
 ) -> Image.Image:
     """Each box is (class, caption, corners). An unknown object is dashed, in black and white."""
     picture = image.convert("RGB")
     pen, unit = ImageDraw.Draw(picture), max(max(picture.size) / 640, 0.7)
     font, width = _font(round(14 * unit)), max(round(2 * unit), 1)
     for name, _, (x0, y0, x1, y1) in boxes:
-        pen.rectangle(
-            (x0, y0, max(x0, x1), max(y0, y1)), outline=colour_of(name, classes), width=width
-        )
+        pen.rectangle((x0, y0, max(x0, x1), max(y0, y1)), outline=colour(name), width=width)
         if name == UNKNOWN:
             _dashes(pen, (x0, y0, x1, y1), 7 * unit, width)
-    for name, caption, (x0, y0, _, _) in boxes:
+    for name, caption, (x0, y0, _, _) in (box for box in boxes if box[1]):
         text_width, text_height = pen.textlength(caption, font) + 4, font.size + 4
         left, top = max(min(x0, picture.width - text_width), 0), max(y0 - text_height, 0)
-        pen.rectangle(
-            (left, top, left + text_width, top + text_height), fill=colour_of(name, classes)
-        )
+        pen.rectangle((left, top, left + text_width, top + text_height), fill=colour(name))
         pen.text((left + 2, top + 1), caption, "white" if name == UNKNOWN else "black", font)
     return picture
 
@@ -78,7 +78,7 @@ def labels_sheet(samples: Sequence[Sample], images: Sequence[Image.Image] = ()) 
             column * _TILE + (_TILE - tile.width) // 2,
             row * _TILE + (_TILE - tile.height) // 2,
         )
-        sheet.paste(draw_boxes(tile, boxes, classes), corner)
+        sheet.paste(draw_boxes(tile, boxes, partial(colour_of, classes=classes)), corner)
     return sheet
 
 

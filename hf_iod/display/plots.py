@@ -1,5 +1,6 @@
 """Plots. They use no global state, so the demo can draw them on any thread."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,8 +8,10 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from hf_iod.metrics.boxes import Array
+from hf_iod.detections import Array
+from hf_iod.metrics.voc import Curve
 
+_MAX_CLASSES = 30  # in the confusion matrix and the curves
 _MAX_NUMBERS = 400  # cells of the AP matrix that are worth labelling
 
 
@@ -34,6 +37,50 @@ def ap_matrix(per_class: Sequence[Mapping[str, float]], classes: Sequence[str]) 
         if not np.isnan(value):
             colour = "white" if value > 55 else "black"
             axes.text(column, row, f"{value:.1f}", ha="center", va="center", color=colour, size=9)
+    return figure
+
+
+def confusion_matrix(
+    counts: Mapping[tuple[str | None, str | None], int], classes: Sequence[str]
+) -> Figure:
+    """`counts` are by true and detected class; None is the background."""
+    mistakes = Counter[str | None]()
+    for pair, count in counts.items():
+        mistakes.update(dict.fromkeys(pair, count * (pair[0] != pair[1])))
+    involved = [name for name in classes if name in mistakes]
+    worst = set(sorted(involved, key=lambda name: -mistakes[name])[:_MAX_CLASSES])
+    names = [*(name for name in involved if name in worst), None]
+    table = np.array([[counts.get((true, found), 0) for found in names] for true in names])
+    side = max(5.6, 2.2 + 0.32 * len(names))
+    figure = Figure((side, side), dpi=110, layout="constrained")
+    axes, labels = figure.subplots(), [_plain((name or "background")[:24]) for name in names]
+    shares = table / np.maximum(table.sum(1, keepdims=True), 1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    title = "Confusion matrix" + f", the {len(worst)} worst classes" * (len(worst) < len(involved))
+    axes.set(title=title, xlabel="detected as", ylabel="labelled as")
+    axes.set_xticks(range(len(names)), labels, rotation=45, ha="right")
+    axes.set_yticks(range(len(names)), labels)
+    for row, column in zip(*table.nonzero(), strict=True):
+        colour = "white" if shares[row, column] > 0.55 else "black"
+        axes.text(column, row, table[row, column], ha="center", va="center", color=colour, size=9)
+    return figure
+
+
+def precision_recall(curves: Mapping[str, Curve]) -> Figure:
+    worst = sorted(curves, key=lambda name: curves[name].average_precision())[:_MAX_CLASSES]
+    figure = Figure((6.4, 5.6), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    title = "Precision and recall" + f", the {len(worst)} worst classes" * (
+        len(worst) < len(curves)
+    )
+    axes.set(title=title, xlabel="recall", ylabel="precision", xlim=(0, 1.01), ylim=(0, 1.02))
+    for index, name in enumerate(name for name in curves if name in worst):
+        recall, precision = curves[name].recall, curves[name].precision
+        style: Any = {"color": f"C{index % 10}", "linestyle": ("-", "--", ":")[index // 10]}
+        points = np.append(0, recall), np.append(precision.max(initial=0), precision)
+        axes.plot(*points, label=_plain(name[:24]), **style)
+    if worst:
+        figure.legend(loc="outside right center", fontsize=9)
     return figure
 
 

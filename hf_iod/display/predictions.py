@@ -1,21 +1,24 @@
 """What `predict --out` writes: a picture for each image, and one COCO file for a labelling tool."""
 
 import json
+import os
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
+from hf_iod.console import say
 from hf_iod.data import guesses
-from hf_iod.data.records import UNKNOWN
+from hf_iod.detections import UNKNOWN, Detections
 from hf_iod.display.pictures import draw_detections
-from hf_iod.metrics.boxes import Detections
+from hf_iod.errors import DatasetError
+from hf_iod.images import decoded
 
 # No picture has its image's name, so `learn` can never take the drawing for the photograph.
 PICTURE_SUFFIX = ".detections.jpg"
-_MAX_STEM = 200
+_MAX_STEM_BYTES = 200  # a file's name may have 255
+_MAX_SIDE = 8192  # larger pictures are drawn scaled down
 
 
 class PredictionWriter:
@@ -25,12 +28,20 @@ class PredictionWriter:
         self._images: list[dict[str, Any]] = []
         self._detections: list[Detections] = []
 
-    def add(self, path: Path, image: Image.Image, detections: Detections) -> None:
-        names = self._names(path.stem[:_MAX_STEM], PICTURE_SUFFIX)
+    def add(self, path: Path, size_wh: tuple[int, int], detections: Detections) -> None:
+        stem = os.fsencode(path.stem)[:_MAX_STEM_BYTES].decode(errors="ignore")
+        names = self._names(stem, PICTURE_SUFFIX)
         target = next(name for name in names if str(name.resolve()).casefold() not in self._taken)
         self._taken.add(str(target.resolve()).casefold())
-        draw_detections(image, detections, self._classes).save(target, quality=90)
-        size = {"width": image.width, "height": image.height}
+        try:
+            with decoded(path, as_displayed=True) as image:
+                shrink = min(_MAX_SIDE / max(image.size), 1)
+                image.thumbnail((_MAX_SIDE, _MAX_SIDE))
+            scaled = replace(detections, boxes_xyxy=detections.boxes_xyxy * shrink)
+            draw_detections(image, scaled, self._classes).save(target, quality=90)
+        except (OSError, DatasetError) as error:
+            say(f"Could not write the picture of {path} ({error}). Its detections are kept.")
+        size = {"width": size_wh[0], "height": size_wh[1]}
         self._images.append(
             {"id": len(self._images) + 1, "file_name": str(path.absolute()), **size}
         )

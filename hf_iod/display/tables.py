@@ -2,7 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from textwrap import fill
 from typing import Any
+
+from hf_iod.options import DEFAULT_THRESHOLD
 
 _SUMMARY = {
     "map50": "mean",
@@ -36,13 +39,45 @@ def figure(key: str, value: float | None) -> str:
 def scores_table(scores: Mapping[str, Any]) -> str:
     if not scores["per_class"] and "u_recall" not in scores:
         return "No held-out image has an object of the model's classes, so there is no AP to show."
-    rows = [
-        ["class", "AP50"],
-        *([name, figure("", ap)] for name, ap in scores["per_class"].items()),
-    ]
+    keys = "per_class", "precision", "recall"
+    rows = [["class", "AP50", "precision", "recall", "objects"]]
+    for name in scores["per_class"]:
+        rows.append(
+            [name, *(figure("", scores[k][name]) for k in keys), str(scores["support"][name])]
+        )
     by_task = scores.get("map50_previous") is not None
-    keys = [key for key in _SUMMARY if key in scores and (by_task or "map50_" not in key)]
-    return table([*rows, ["", ""], *([_SUMMARY[key], figure(key, scores[key])] for key in keys)])
+    rows.append([""] * 5)
+    for key in (key for key in _SUMMARY if key in scores and (by_task or "map50_" not in key)):
+        rows.append([_SUMMARY[key], figure(key, scores[key]), "", "", ""])
+    counts = f"{scores['images']} images, {sum(scores['support'].values())} objects"
+    lines = [
+        table(rows),
+        "",
+        f"{counts}. Precision and recall are at a threshold of {DEFAULT_THRESHOLD}.",
+    ]
+    if absent := [name for name, count in scores["support"].items() if not count]:
+        lines.append(fill(f"Not scored, with no box in these images: {', '.join(absent)}.", 100))
+    return "\n".join(lines)
+
+
+def info_table(info: Mapping[str, Any]) -> str:
+    about = (
+        f"{info['method']} on {info['base']}, {info['image_size']} px, {info['bytes'] / 1e6:.1f} MB"
+    )
+    lines = [about, "", *(f"{name}: {change}" for name, change in info["changes"].items()), ""]
+    rows = [["class", "trained in", "AP50", "objects", "images"]]
+    for name in (name for name in info["classes"] if name in info["trained_in"]):
+        score = info["scores"].get(name, {})
+        counts = (str(score.get(key) or "-") for key in ("objects", "images"))
+        rows.append([name, info["trained_in"][name], figure("", score.get("ap50")), *counts])
+    lines.append(table(rows))
+    if info["base_classes"]:
+        lines += ["", fill(f"The base's own: {', '.join(info['base_classes'])}.", 100)]
+    return "\n".join(lines)
+
+
+def classes_line(result: Mapping[str, Any]) -> str:
+    return fill(f"{result['revision']} has the classes: {', '.join(result['classes'])}", 100)
 
 
 def tasks_table(results: Mapping[str, Any]) -> str:

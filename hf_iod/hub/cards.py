@@ -7,8 +7,8 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
-from hf_iod.hub.history import Manifest
-from hf_iod.metrics.scores import forgetting
+from hf_iod.hub.manifest import Manifest
+from hf_iod.hub.records import Score, class_records, describe_revisions, measured_forgetting
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries model_cards/ inside the package; a checkout has it beside the package.
@@ -25,7 +25,8 @@ _FIGURES = {
 
 def escape(text: object) -> str:
     """Text that stays text in Markdown: its marks become character references."""
-    return re.sub(r"[^\w ,\-]|(?<!\w)_|_(?![^\W_])", lambda m: _reference(m[0]), str(text))
+    marks = r"[^\w ,\-.;%'()]|\.(?=[^\W\d])"  # a dot before a letter could make a link
+    return re.sub(marks + r"|(?<!\w)_|_(?![^\W_])", lambda m: _reference(m[0]), str(text))
 
 
 def _reference(character: str) -> str:
@@ -46,15 +47,20 @@ def render_card(manifest: Manifest, repo_id: str | None) -> str:
         base=f"`{manifest.base.id}` at commit `{manifest.base.commit}`"
         if on_hub
         else "a local base",
-        base_classes=len(manifest.base_classes),
+        base_classes=len(manifest.kept_base_classes),
         tasks=[
-            (name, ", ".join(map(escape, task.classes)), task.train_images)
-            for name, task in zip(manifest.revisions, manifest.tasks, strict=True)
+            (name, escape(changes), task.train_images or "")
+            for (name, changes), task in zip(
+                describe_revisions(manifest).items(), manifest.tasks, strict=True
+            )
         ],
         held_out=escape(latest.held_out),
         metrics=latest.metrics,
         figures=_figures(manifest),
-        classes=[(escape(name), *rest) for name, *rest in class_rows(manifest)],
+        classes=[
+            (escape(name), revision, *map(_score_in_words, scores))
+            for name, revision, *scores in class_records(manifest)
+        ],
         forgetting=measured_forgetting(manifest),
         settings={"image_size": manifest.input_format.longest_side} | latest.options,
         notes=map(escape, latest.notes),
@@ -62,27 +68,11 @@ def render_card(manifest: Manifest, repo_id: str | None) -> str:
     return str(card)
 
 
-def class_rows(manifest: Manifest) -> list[tuple[str, str, float | None, float | None]]:
-    """Each learned class with its revision, its AP50 then, and its AP50 now if it was measured."""
-    now = _per_class(manifest)[-1]
-    return [
-        (name, revision, then.get(name), now.get(name))
-        for revision, task, then in zip(
-            manifest.revisions, manifest.tasks, _per_class(manifest), strict=True
-        )
-        for name in task.classes
-    ]
-
-
-def measured_forgetting(manifest: Manifest) -> float | None:
-    """Only figures from the same images, in the same measure, can be compared."""
-    keys = [(t.dataset, t.held_out, (t.metrics or {}).get("ap")) for t in manifest.tasks]
-    pairs = zip(keys, _per_class(manifest), strict=True)
-    return forgetting([per_class for key, per_class in pairs if key == keys[-1]])
-
-
-def _per_class(manifest: Manifest) -> list[dict[str, float]]:
-    return [(task.metrics or {}).get("per_class", {}) for task in manifest.tasks]
+def _score_in_words(score: Score | None) -> str:
+    if score is None:
+        return "not measured"
+    counts = f" ({score.objects} objects, {score.images} images)" if score.objects else ""
+    return f"{score.ap50:.1f}{counts}"
 
 
 def _figures(manifest: Manifest) -> dict[str, Any]:
@@ -96,11 +86,12 @@ def _method_card(method: str) -> str:
 
 
 def _metadata(manifest: Manifest, repo_id: str | None) -> ModelCardData:
+    images = (manifest.tasks[-1].metrics or {}).get("images")
     results = [
         EvalResult(
             task_type="object-detection",
             dataset_type="custom",
-            dataset_name=f"Held-out images of {manifest.revisions[-1]}",
+            dataset_name=f"{images or 'The'} held-out images of {manifest.revisions[-1]}",
             metric_type=label.lower().replace(" ", "-"),
             metric_name=label,
             metric_value=round(value, 2),

@@ -5,7 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from hf_iod.hub.cards import render_card
-from hf_iod.hub.history import CARD, CONFIG, PROCESSOR, History, weights_file
+from hf_iod.hub.history import CARD, PROCESSOR, History, weights_file
+from hf_iod.hub.manifest import CONFIG
 
 PROCESSOR_CLASS = "IncrementalImageProcessor"
 

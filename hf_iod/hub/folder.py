@@ -1,35 +1,25 @@
-"""Revisions in a folder. A save is atomic: config.json is replaced last, and names the rest."""
+"""Saving revisions to a folder. A save is atomic: config.json is replaced last."""
 
+import hashlib
 import os
 import re
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from huggingface_hub import constants
 
 from hf_iod.errors import ModelError, first_line
 from hf_iod.hub.files import revision_files
-from hf_iod.hub.history import CARD, CONFIG, PROCESSOR, History, Manifest, starts_with, weights_file
+from hf_iod.hub.history import CARD, PROCESSOR, History
+from hf_iod.hub.loading import read_manifest
+from hf_iod.hub.manifest import CONFIG, Manifest
 
 STAGING = ".hf-iod-saving"  # also marks what a killed first save leaves behind as ours
 _LOCK = ".hf-iod-lock"
 _HARMLESS = {_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini", "lost+found", ".git", ".gitattributes"}
-
-
-def read_manifest(folder: Path) -> Manifest:
-    if not (folder / CONFIG).is_file():
-        raise ModelError(f"'{folder}' is not an hf-iod model: it has no {CONFIG}.")
-    return Manifest.from_config((folder / CONFIG).read_bytes(), folder)
-
-
-def read_history(folder: Path, revision: str | None = None) -> History:
-    manifest = read_manifest(folder).until(revision, folder)
-    try:
-        weights = [(folder / weights_file(name)).read_bytes() for name in manifest.revisions]
-    except OSError as error:
-        raise ModelError(f"'{folder}' is incomplete: {first_line(error)}") from None
-    return History(manifest, weights).verified(folder)
 
 
 def holds_model(folder: Path) -> bool:
@@ -51,6 +41,35 @@ def require_writable(folder: Path) -> None:
         raise ModelError(
             f"Cannot save to '{folder}': '{nearest}' is no folder that you may write to."
         )
+
+
+@contextmanager
+def exclusive_use(model_folder: Path) -> Iterator[None]:
+    """No other command adds a revision to the folder meanwhile."""
+    scratch = scratch_of(model_folder)
+    scratch.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(scratch.with_suffix(".lock"))
+    try:  # the short wait outlasts another run's search for abandoned features
+        lock.acquire(timeout=2)
+    except Timeout:
+        raise ModelError(f"Another run is adding to '{model_folder}'; wait for it.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def scratch_of(model_folder: Path) -> Path:
+    """Where a run on that model keeps its lock, its checkpoints and its feature cache."""
+    key = hashlib.sha256(os.fsencode(model_folder.resolve())).hexdigest()[:20]
+    return Path(constants.HF_ASSETS_CACHE) / "hf-iod" / key
+
+
+def require_room(folder: Path, revisions: list[str]) -> None:
+    """A `task-N` folder that config.json does not name is ours only if a killed save left it."""
+    taken = [name for name in revisions if (folder / name).exists()]
+    if taken and not (folder / STAGING).exists():
+        raise ModelError(f"'{folder / taken[0]}' is not part of the model; move it away.")
 
 
 def save_history(history: History, folder: Path) -> None:
@@ -78,16 +97,14 @@ def _is_ours(name: str) -> bool:
 
 def _add_revisions(history: History, folder: Path) -> None:
     saved = read_manifest(folder) if holds_model(folder) else None
-    if saved and not starts_with(history.manifest, saved):
+    if saved and not history.manifest.starts_with(saved):
         raise ModelError(f"'{folder}' holds other revisions than this model's; not writing.")
     new = history.manifest.revisions[len(saved.tasks) if saved else 0 :]
     files = {k: v for name in new for k, v in revision_files(history.until(name)).items()}
     if not files:
         return
     staging = folder / STAGING
-    was_interrupted = staging.exists()
-    if not was_interrupted and (taken := [name for name in new if (folder / name).exists()]):
-        raise ModelError(f"'{folder / taken[0]}' is not part of the model; move it away.")
+    require_room(folder, new)
     moved = [*new, *([] if saved else [PROCESSOR])]
     try:
         for name, content in files.items():

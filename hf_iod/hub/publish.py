@@ -7,7 +7,8 @@ from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
 
 from hf_iod.errors import ModelError, first_line
 from hf_iod.hub.files import revision_files
-from hf_iod.hub.history import CARD, CONFIG, History, Manifest, starts_with
+from hf_iod.hub.history import CARD, History
+from hf_iod.hub.manifest import CONFIG, Manifest
 
 
 def require_shareable(manifest: Manifest) -> None:
@@ -60,7 +61,7 @@ def _push(api: HfApi, history: History, repo_id: str, message: str | None) -> li
     if published is None and head:
         _require_empty(api, repo_id, head)
     if published and not (
-        starts_with(history.manifest, published) or starts_with(published, history.manifest)
+        history.manifest.starts_with(published) or published.starts_with(history.manifest)
     ):
         raise ModelError(f"'{repo_id}' already holds another model: push to another repo.")
     sent = []
@@ -90,7 +91,7 @@ def _commit_of(api: HfApi, repo_id: str, history: History, revision: str) -> str
 
 
 def _same(found: Manifest | None, wanted: Manifest) -> bool:
-    return found is not None and starts_with(found, wanted) and starts_with(wanted, found)
+    return found is not None and found.starts_with(wanted) and wanted.starts_with(found)
 
 
 def _manifest_at(api: HfApi, repo_id: str, revision: str) -> Manifest | None:

@@ -1,39 +1,42 @@
-"""The methods. Each is a folder with `options.py` and `model.py`, and a line in the table here.
+"""The methods. Each is a folder, and a line in the table here.
 
-Only options are imported up front, so that `--help` does not wait for PyTorch.
+A folder has `configuration.py` (options, quick to import), `modeling.py` (what runs) and
+`learning.py` (how a task is trained). The last two are imported only when they are needed.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from types import ModuleType
+from typing import Any
 
 from hf_iod.errors import OptionError, suggestion
-from hf_iod.methods.append_only.options import AppendOnlyOptions
-from hf_iod.methods.dual_path.options import DualPathOptions
-from hf_iod.methods.finetune.options import FinetuneOptions
-from hf_iod.methods.real_ow.options import RealOwOptions
+from hf_iod.methods.append_only.configuration import AppendOnlyOptions
+from hf_iod.methods.dual_path.configuration import DualPathOptions
+from hf_iod.methods.finetune.configuration import FinetuneOptions
+from hf_iod.methods.real_ow.configuration import RealOwOptions
 from hf_iod.options import LearnOptions, flag_of, name_of
-
-if TYPE_CHECKING:
-    from hf_iod.methods.model import IncrementalDetector
 
 
 @dataclass(frozen=True)
 class Method:
+    folder: str
     options: type[LearnOptions]
-    model_path: str
+    model_name: str
+
+    def module(self, name: str) -> ModuleType:
+        return import_module(f"{__name__}.{self.folder}.{name}")
 
     @property
-    def model(self) -> "type[IncrementalDetector]":
-        return resolve_name(f"{__name__}.{self.model_path}")
+    def model(self) -> Any:
+        return getattr(self.module("modeling"), self.model_name)
 
 
 METHODS = {
-    "append-only": Method(AppendOnlyOptions, "append_only.model:AppendOnlyDetector"),
-    "dual-path": Method(DualPathOptions, "dual_path.model:DualPathDetector"),
-    "real-ow": Method(RealOwOptions, "real_ow.model:RealOwDetector"),
-    "finetune": Method(FinetuneOptions, "finetune.model:FinetuneDetector"),
+    "append-only": Method("append_only", AppendOnlyOptions, "AppendOnlyDetector"),
+    "dual-path": Method("dual_path", DualPathOptions, "DualPathDetector"),
+    "real-ow": Method("real_ow", RealOwOptions, "RealOwDetector"),
+    "finetune": Method("finetune", FinetuneOptions, "FinetuneDetector"),
 }
 DEFAULT_METHOD = "append-only"
 
@@ -53,6 +56,13 @@ def parse_options(given: Mapping[str, Any], method: str) -> LearnOptions:
         owners = [other for other, entry in METHODS.items() if name in entry.options.model_fields]
         if owners and method not in owners:
             raise OptionError(
-                f"{flag_of(name)} is an option of {' and '.join(owners)}, not of {method}."
+                f"{flag_of(name)} is an option of {', '.join(owners)}, not of {method}."
             )
-    return kind.parse({**given, "method": method})
+    options = kind.parse({**given, "method": method})
+    for name in ("update", "keep_base_classes"):
+        if getattr(options, name) and not kind.independent_tasks:
+            able = " and ".join(n for n, m in METHODS.items() if m.options.independent_tasks)
+            raise OptionError(
+                f"{flag_of(name)} needs a model whose tasks share no weights: {able}, not {method}."
+            )
+    return options

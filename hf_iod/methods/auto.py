@@ -5,12 +5,14 @@ from typing import Any
 
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 from transformers.models.auto.modeling_auto import MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES
+from transformers.pipelines import PIPELINE_REGISTRY
 
 from hf_iod.hub.history import History
-from hf_iod.hub.remote import open_history
+from hf_iod.hub.loading import open_history
 from hf_iod.methods import METHODS, method_named
-from hf_iod.methods.model import IncrementalDetector
-from hf_iod.methods.processor import IncrementalImageProcessor
+from hf_iod.modeling.base import IncrementalDetector
+from hf_iod.modeling.pipeline import IncrementalPipeline
+from hf_iod.modeling.processor import IncrementalImageProcessor
 
 
 def model_of(history: History) -> IncrementalDetector:
@@ -33,3 +35,4 @@ def _register(model: Any) -> None:
 
 for _method in METHODS.values():
     _register(_method.model)
+PIPELINE_REGISTRY.supported_tasks["object-detection"]["impl"] = IncrementalPipeline

@@ -6,7 +6,7 @@ from typing import Any
 from faster_coco_eval import COCO, COCOeval_faster
 
 from hf_iod.data.records import Box
-from hf_iod.metrics.boxes import Array, Detections
+from hf_iod.detections import Array, Detections
 
 # COCO has no `difficult`, but ignores an object whose area is past its range, in the same way.
 _IGNORED_AREA = 1e11

@@ -5,7 +5,7 @@ from typing import Any
 import datasets
 
 from hf_iod.data.records import Box
-from hf_iod.metrics.boxes import CORNERS, Detections
+from hf_iod.detections import CORNERS, Detections
 from hf_iod.metrics.scores import Scores, score_detections
 
 

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from hf_iod.data.records import UNKNOWN, Box
+from hf_iod.data.records import Box
+from hf_iod.detections import UNKNOWN, Detections
 from hf_iod.metrics import voc
-from hf_iod.metrics.boxes import Detections
+from hf_iod.options import DEFAULT_THRESHOLD
 
 Scores = dict[str, Any]
 WI_RECALL = 0.8
+MAX_SCORED = 100  # detections per image, as in COCO and the open-world benchmarks
 
 
 def score_detections(
@@ -22,7 +24,8 @@ def score_detections(
     unknown: bool = False,
 ) -> Scores:
     """AP in percent for each known class that has an object. All other objects are unknown."""
-    names = set(known)
+    at_threshold = _at_default_threshold(detections, objects, known)
+    names, detections = set(known), [found.best(MAX_SCORED) for found in detections]
     objects = [[b if b.name in names else b._replace(name=UNKNOWN) for b in bs] for bs in objects]
     curves = voc.curves(detections, objects, [*known, UNKNOWN])
     unknown_curve = curves.pop(UNKNOWN)
@@ -38,7 +41,24 @@ def score_detections(
     else:
         per_class = {name: 100 * curves[name].average_precision(ap == "voc07") for name in present}
     scores |= {"map50": mean_ap(per_class, known), "per_class": per_class}
+    scores |= {"images": len(objects), **at_threshold}
     return scores | _open_world(curves, unknown_curve, ap) if unknown else scores
+
+
+def _at_default_threshold(
+    detections: Sequence[Detections], objects: Sequence[Sequence[Box]], known: Sequence[str]
+) -> Scores:
+    """Precision and recall of what a user sees, and each class's number of objects."""
+    shown = [found.select(found.scores > DEFAULT_THRESHOLD) for found in detections]
+    figures: Scores = {"precision": {}, "recall": {}, "support": {}}
+    for name, curve in voc.curves(shown, objects, known).items():
+        true, false = curve.counts_over(DEFAULT_THRESHOLD)
+        figures["support"][name] = curve.positives
+        if curve.positives or false:
+            figures["precision"][name] = 100 * true / (true + false) if true else 0.0
+        if curve.positives:
+            figures["recall"][name] = 100 * true / curve.positives
+    return figures
 
 
 def mean_ap(per_class: Mapping[str, float], classes: Sequence[str]) -> float | None:

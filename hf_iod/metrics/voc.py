@@ -1,19 +1,21 @@
 """Pascal VOC's matching and average precision, at an IoU of 0.5."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from hf_iod.data.records import UNKNOWN, Box
-from hf_iod.metrics.boxes import Array, Detections, any_over_half, corners, overlaps
+from hf_iod.boxes import box_ioa, box_iou
+from hf_iod.data.records import Box
+from hf_iod.detections import UNKNOWN, Array, Detections
 
 
 @dataclass(frozen=True)
 class Curve:
     """One class's running totals, by falling score."""
 
+    scores: Array
     true: Array
     false: Array
     on_unknown: Array  # detections that lie on an unknown object
@@ -23,9 +25,25 @@ class Curve:
     def recall(self) -> Array:
         return self.true / max(self.positives, 1)
 
+    @property
+    def precision(self) -> Array:
+        return self.true / np.maximum(self.true + self.false, 1e-12)
+
+    def counts_over(self, threshold: float) -> tuple[int, int]:
+        """True and false positives."""
+        shown = np.count_nonzero(self.scores > threshold)
+        return (int(self.true[shown - 1]), int(self.false[shown - 1])) if shown else (0, 0)
+
+    def best_f1(self) -> tuple[float, float]:
+        """The highest F1, and a threshold that gives it: midway to the next lower score."""
+        f1 = 2 * self.true / np.maximum(self.true + self.false + self.positives, 1)
+        if not f1.any():
+            return 0.0, 1.0
+        rank = f1.argmax()
+        return float(f1[rank]), float(np.append(self.scores, 0)[rank : rank + 2].mean())
+
     def average_precision(self, eleven_point: bool = False) -> float:
-        precision = self.true / np.maximum(self.true + self.false, 1e-12)
-        envelope = np.maximum.accumulate(precision[::-1])[::-1]
+        envelope = np.maximum.accumulate(self.precision[::-1])[::-1]
         if not eleven_point:
             return float(np.diff(self.recall, prepend=0) @ envelope)
         reached = np.searchsorted(self.recall, np.arange(11) / 10 - 1e-12)
@@ -38,29 +56,30 @@ def curves(
     rows: dict[str, list[Array]] = defaultdict(lambda: [np.zeros((0, 4))])
     for found, truth in zip(detections, objects, strict=True):
         found = found.select(np.argsort(-found.scores, kind="stable"))
-        unknown = corners(box for box in truth if box.name == UNKNOWN)
-        on_unknown = any_over_half(overlaps(found.boxes_xyxy, unknown))
+        unknown = boxes_xyxy_of(box for box in truth if box.name == UNKNOWN)
+        on_unknown = _any_over_half(box_iou(found.boxes_xyxy, unknown))
         for name in set(found.labels).intersection(classes):
             mine = found.labels == name
-            true, false = _match(found.boxes_xyxy[mine], [b for b in truth if b.name == name])
+            true, false = match(found.boxes_xyxy[mine], [b for b in truth if b.name == name])
             rows[name].append(np.stack([found.scores[mine], true, false, on_unknown[mine]], 1))
     counts = Counter(b.name for truth in objects for b in truth if not (b.difficult or b.crowd))
     result = {}
     for name in classes:
         table = np.concatenate(rows[name])
-        totals = table[np.argsort(-table[:, 0], kind="stable"), 1:].cumsum(0)
-        result[name] = Curve(totals[:, 0], totals[:, 1], totals[:, 2], counts[name])
+        table = table[np.argsort(-table[:, 0], kind="stable")]
+        true, false, on_unknown = table[:, 1:].cumsum(0).T
+        result[name] = Curve(table[:, 0], true, false, on_unknown, counts[name])
     return result
 
 
-def _match(boxes: Array, truth: list[Box]) -> tuple[Array, Array]:
+def match(boxes: Array, truth: list[Box]) -> tuple[Array, Array]:
     """True and false positives among one class's boxes, best first. A box may be neither."""
     single = [box for box in truth if not box.crowd]
-    crowds = corners(box for box in truth if box.crowd)
+    crowds = boxes_xyxy_of(box for box in truth if box.crowd)
     true = np.zeros(len(boxes), bool)
-    false = ~any_over_half(overlaps(boxes, crowds, of_first=True))
-    iou, taken = overlaps(boxes, corners(single)), set()
-    for index in np.flatnonzero(any_over_half(iou)):
+    false = ~_any_over_half(box_ioa(boxes, crowds))
+    iou, taken = box_iou(boxes, boxes_xyxy_of(single)), set()
+    for index in np.flatnonzero(_any_over_half(iou)):
         best = int(iou[index].argmax())
         if single[best].difficult:
             false[index] = False
@@ -68,3 +87,11 @@ def _match(boxes: Array, truth: list[Box]) -> tuple[Array, Array]:
             taken.add(best)
             true[index], false[index] = True, False
     return true, false
+
+
+def boxes_xyxy_of(objects: Iterable[Box]) -> Array:
+    return np.array([box.xyxy for box in objects], float).reshape(-1, 4)
+
+
+def _any_over_half(overlaps: Array) -> Array:
+    return overlaps.max(1, initial=0) > 0.5

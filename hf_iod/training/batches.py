@@ -2,29 +2,29 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hf_iod.data.images import load_image
 from hf_iod.data.records import Sample
-from hf_iod.training.frames import CachedFrames, Digests, FeatureStore, read_ahead
+from hf_iod.prefetch import prefetch
+from hf_iod.training.feature_store import CachedFeatures, Digests, FeatureStore
 from hf_iod.training.loop import Step
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Target:
     labels: Tensor  # [N] columns of the logits
-    boxes: Tensor  # [N, 4] (cx, cy, w, h) as fractions
+    boxes: Tensor  # [N, 4] normalized cxcywh
 
     def to(self, device: torch.device) -> "Target":
         return Target(self.labels.to(device), self.boxes.to(device))
-
-    def classless(self) -> "Target":
-        return Target(torch.zeros_like(self.labels), self.boxes)
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Group:
     pixel_values: Tensor | None = None
 
 
-def fractions(sample: Sample) -> Tensor:
-    """Every box of a sample as (cx, cy, w, h) fractions."""
+def normalized_boxes(sample: Sample) -> Tensor:
+    """Every box of a sample as normalized cxcywh."""
     boxes = [(box.x + box.w / 2, box.y + box.h / 2, box.w, box.h) for box in sample.boxes]
     return torch.tensor(boxes).reshape(-1, 4) / torch.tensor(sample.size_wh * 2)
 
@@ -46,7 +46,7 @@ def fractions(sample: Sample) -> Tensor:
 def target_of(sample: Sample, columns: dict[str, int], device: torch.device) -> Target:
     kept = [i for i, box in enumerate(sample.boxes) if box.name in columns and not box.crowd]
     labels = torch.tensor([columns[sample.boxes[i].name] for i in kept], dtype=torch.long)
-    return Target(labels.to(device), fractions(sample)[kept].to(device))
+    return Target(labels.to(device), normalized_boxes(sample)[kept].to(device))
 
 
 class Sampler:
@@ -71,8 +71,11 @@ class Sampler:
             self._epoch, self._batches = epoch, random.permutation(batches)
         return self._batches[index].tolist()
 
+    def over(self, items: Sequence[T]) -> Callable[[int], list[T]]:
+        return lambda step: [items[index] for index in self(step)]
 
-class Feeder:
+
+class BatchLoader:
     """Turns samples into groups. `live` asks for pixels, for a backbone that is being trained."""
 
     def __init__(
@@ -93,9 +96,9 @@ class Feeder:
     def groups(self, part: Sequence[Sample], step: Step) -> list[Group]:
         as_pixels = self.augment or self.live
         if as_pixels:
-            loaded = list(read_ahead(lambda sample: self._pixels(sample, step), part))
+            loaded = list(prefetch(lambda sample: self._pixels(sample, step), part))
         else:
-            loaded = [self.frames(sample).last_maps(self.levels) for sample in part]
+            loaded = [self.features(sample).last_maps(self.levels) for sample in part]
         by_shape = defaultdict(list)
         for sample, tensors in zip(part, loaded, strict=True):
             by_shape[tuple(tensor.shape for tensor in tensors)].append((sample, tensors))
@@ -111,8 +114,8 @@ class Feeder:
     def maps(self, group: Group) -> list[Tensor]:
         return group.maps or self.store.backbone(group.pixel_values)
 
-    def frames(self, sample: Sample) -> CachedFrames:
-        return self.store.frames(sample, self._digests)
+    def features(self, sample: Sample) -> CachedFeatures:
+        return self.store.features(sample, self._digests)
 
     def _pixels(self, sample: Sample, step: Step) -> list[Tensor]:
         form, size = self.store.input_format, None
@@ -120,5 +123,5 @@ class Feeder:
             size = form.augmented_size_wh(
                 *sample.size_wh, np.random.default_rng(step.seed).random()
             )
-        pixels = form.resize(load_image(sample.image), size)
+        pixels, _ = form.read(sample.image, size)
         return [self.store.pixel_values(pixels)[None]]

@@ -74,8 +74,12 @@ def map_names(levels: int) -> list[str]:
     return [f"{kind}{level}" for level in range(levels) for kind in ("map", "scale")]
 
 
-def unpack_maps(packed: dict[str, Tensor], levels: int, device: torch.device) -> list[Tensor]:
-    return [
-        packed[f"map{i}"].to(device).float().mul_(packed[f"scale{i}"].to(device)).permute(2, 0, 1)
-        for i in reversed(range(levels))
-    ]
+def unpack_maps(
+    packed: dict[str, Tensor], regions: list[tuple[slice, slice]], device: torch.device
+) -> list[Tensor]:
+    """The given rows and columns of each of the last maps, finest first, as [C, H, W]."""
+    maps = []
+    for level, region in enumerate(reversed(regions)):
+        features = packed[f"map{level}"][region].to(device).float()
+        maps.append(features.mul_(packed[f"scale{level}"].to(device)).permute(2, 0, 1))
+    return maps[::-1]

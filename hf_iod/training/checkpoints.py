@@ -1,5 +1,6 @@
 """Checkpoints of a task in progress. They lie outside the model folder, and go once it is saved."""
 
+import io
 import os
 import shutil
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from torch import nn
 
 from hf_iod.console import say
 from hf_iod.detectors.adapters import learned_state
-from hf_iod.errors import OptionError, TrainingError, first_line
+from hf_iod.errors import OptionError, TrainingError
 from hf_iod.training.run import Run
 
 
@@ -19,30 +20,32 @@ from hf_iod.training.run import Run
 class Checkpoint:
     path: Path
 
-    def save(self, steps_done: int, module: nn.Module, optimizer: Any, scaler: Any) -> None:
+    def save(self, steps_done: int, module: nn.Module, stateful: list[Any]) -> None:
         state = {
             "steps_done": steps_done,
             "module": learned_state(module),
-            "optimizer": optimizer.state_dict(),
-            "scaler": scaler.state_dict() if scaler else None,
+            "stateful": [each.state_dict() for each in stateful],  # optimizers and the scaler
         }
+        torch.save(state, content := io.BytesIO())  # its own writer hides why a write failed
         partial = self.path.with_suffix(".partial")
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            torch.save(state, partial)
+            partial.write_bytes(content.getbuffer())
             os.replace(partial, self.path)
-        except (OSError, RuntimeError) as error:
-            raise TrainingError(f"Could not write {self.path}: {first_line(error)}") from error
+        except OSError as error:
+            raise TrainingError(
+                f"Could not write the checkpoint {self.path}: {error.strerror}. Make room there, "
+                "or set HF_ASSETS_CACHE to another folder, and repeat the command with --resume."
+            ) from error
 
-    def restore(self, module: nn.Module, optimizer: Any, scaler: Any) -> int:
+    def restore(self, module: nn.Module, stateful: list[Any]) -> int:
         """Returns how many steps are already done."""
         if not self.path.exists():
             return 0
         state = torch.load(self.path, map_location="cpu", weights_only=True)
         module.load_state_dict(state["module"], strict=False)  # the base's weights are not in it
-        optimizer.load_state_dict(state["optimizer"])
-        if scaler and state["scaler"]:
-            scaler.load_state_dict(state["scaler"])
+        for each, saved in zip(stateful, state["stateful"], strict=True):
+            each.load_state_dict(saved)
         return state["steps_done"]
 
 
@@ -61,7 +64,7 @@ class Checkpoints:
                 "--resume: the interrupted run had other data or options. Give the same ones, "
                 "or leave out --resume to start this task again."
             )
-        run.accelerator.wait_for_everyone()
+        run.processes.wait_for_everyone()
 
     def of(self, stage_name: str) -> Checkpoint:
         return Checkpoint(self._root / self._key / f"{stage_name}.pt")

@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from hf_iod.console import progress
 from hf_iod.errors import TrainingError
 from hf_iod.training.checkpoints import Checkpoint
+from hf_iod.training.optimizers import Optimization
 from hf_iod.training.run import Run
 
-WEIGHT_DECAY = 1e-4
 MAX_GRADIENT_NORM = 1.0
-WARM_UP = 0.1
 
 
 @dataclass(frozen=True)
@@ -40,72 +40,76 @@ class Objective(nn.Module):
 
 @dataclass(frozen=True)
 class Stage:
-    """A stretch of training."""
+    """A stretch of training: the steps from `start` to `stop`, of a schedule of `steps`."""
 
     name: str
+    batch_at: Callable[[int], Sequence[Any]]
+    optimization: Optimization
     steps: int
-    draw: Callable[[int], Sequence[Any]]  # a step's batch
-    groups: list[tuple[list[nn.Parameter], float]]  # with their learning rates
-    seed: int
-
-    @property
-    def parameters(self) -> list[nn.Parameter]:
-        return [parameter for group, _ in self.groups for parameter in group]
+    start: int = 0
+    stop: int | None = None
 
 
-def slots(run: Run) -> int:
-    """The parts that a batch is cut into, which is also the smallest batch."""
-    return run.accelerator.num_processes * run.options.gradient_accumulation_steps
+def min_batch_size(run: Run) -> int:
+    """The number of parts that a batch is cut into."""
+    return run.world_size * run.options.gradient_accumulation_steps
 
 
-def train(run: Run, objective: Objective, stage: Stage, checkpoint: Checkpoint) -> None:
-    groups = [{"params": group, "lr": lr, "peak": lr} for group, lr in stage.groups if group]
-    with _trainable(stage.parameters):
-        optimizer = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
-        wrapped, optimizer = run.accelerator.prepare(objective, optimizer)
-        done = checkpoint.restore(objective, optimizer, run.accelerator.scaler)
-        for index in progress(range(done, stage.steps), stage.name, stage.steps, done):
-            for group in optimizer.param_groups:
-                group["lr"] = group["peak"] * _schedule(index, stage.steps)
-            terms = _backward(run, wrapped, stage, index)
-            run.accelerator.clip_grad_norm_(stage.parameters, MAX_GRADIENT_NORM)
-            optimizer.step()
-            optimizer.zero_grad()
+def train(run: Run, objective: Objective, stage: Stage, checkpoint: Checkpoint, seed: int) -> None:
+    optimization, stop = stage.optimization, stage.stop or stage.steps
+    scaler = torch.amp.GradScaler(run.device.type, enabled=run.precision == "fp16")
+    stateful = [*optimization.optimizers, scaler]
+    with _trainable(optimization.parameters):
+        done = checkpoint.restore(objective, stateful) or stage.start
+        wrapped = _distributed(objective, run)
+        for index in progress(range(done, stop), stage.name, stage.steps, done):
+            optimization.set_rates(index, stage.steps)
+            batch, step_seed = stage.batch_at(index), hash((seed, index)) % 2**63
+            losses = _backward(run, wrapped, Step(index, step_seed, batch, 1.0), scaler)
+            _require_finite(losses, index, stage.name)
+            for optimizer in optimization.optimizers:
+                scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(optimization.parameters, MAX_GRADIENT_NORM)
+            for optimizer in optimization.optimizers:
+                scaler.step(optimizer)
+                optimizer.zero_grad()
+            scaler.update()
             objective.end_step()
-            run.log({f"{stage.name}/{name}": value for name, value in terms.items()})
+            run.log({f"{stage.name}/{name}": value for name, value in losses.items()})
             if run.is_main and ((index + 1) % run.options.checkpoint_every == 0):
-                checkpoint.save(index + 1, objective, optimizer, run.accelerator.scaler)
-    run.accelerator.free_memory()
+                checkpoint.save(index + 1, objective, stateful)
 
 
-def _backward(run: Run, objective: nn.Module, stage: Stage, index: int) -> dict[str, float]:
-    batch = stage.draw(index)
-    mine, parts = run.share(batch), run.options.gradient_accumulation_steps
+def _distributed(objective: Objective, run: Run) -> Any:
+    if run.world_size == 1:
+        return objective
+    # Alternating phases, and the layers that a family skips, leave some parameters unused.
+    return DistributedDataParallel(objective, find_unused_parameters=True, broadcast_buffers=False)
+
+
+def _backward(run: Run, objective: Any, step: Step, scaler: Any) -> dict[str, float]:
+    """Returns each loss of the whole batch."""
+    mine, parts = run.shard(step.batch), run.options.gradient_accumulation_steps
     sums: dict[str, Tensor] = {}
     for number in range(parts):
         part = mine[number::parts]
-        step = Step(index, hash((stage.seed, index)) % 2**63, batch, len(part) / len(batch))
-        with run.accelerator.no_sync(objective) if number < parts - 1 else nullcontext():
-            terms = objective(part, step)
+        share = len(part) / len(step.batch)
+        with objective.no_sync() if run.world_size > 1 and number < parts - 1 else nullcontext():
+            with run.autocast():
+                losses = objective(part, Step(step.index, step.seed, step.batch, share))
             # Gradients are averaged over processes, and the parts' losses are meant to be summed.
-            run.accelerator.backward(sum(terms.values()) * run.accelerator.num_processes)
-        sums = {name: value.detach().float() + sums.get(name, 0) for name, value in terms.items()}
-    totals = dict(zip(sums, run.total(torch.stack(list(sums.values()))).tolist(), strict=True))
-    if not all(map(math.isfinite, totals.values())):
-        terms_text = ", ".join(f"{name} = {value:.4g}" for name, value in totals.items())
+            scaler.scale(sum(losses.values()) * run.world_size).backward()
+        sums = {name: loss.detach().float() + sums.get(name, 0) for name, loss in losses.items()}
+    return dict(zip(sums, run.all_reduce(torch.stack(list(sums.values()))).tolist(), strict=True))
+
+
+def _require_finite(losses: dict[str, float], index: int, stage_name: str) -> None:
+    if not all(map(math.isfinite, losses.values())):
+        listing = ", ".join(f"{name} = {value:.4g}" for name, value in losses.items())
         raise TrainingError(
-            f"The loss is not finite at step {index + 1} of '{stage.name}': {terms_text}. "
-            "Nothing was saved. Try a lower learning rate."
+            f"The loss is not finite at step {index + 1} of '{stage_name}': {listing}. "
+            "Nothing was saved. Try --mixed-precision no, or a lower learning rate."
         )
-    return totals
-
-
-def _schedule(index: int, steps: int) -> float:
-    """A linear rise, then half a cosine."""
-    rising = max(round(steps * WARM_UP), 1)
-    if index < rising:
-        return (index + 1) / rising
-    return (1 + math.cos(math.pi * (index - rising) / (steps - rising))) / 2
 
 
 @contextmanager

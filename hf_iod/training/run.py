@@ -1,132 +1,138 @@
-"""One run of learning: its processes, its progress, and its scratch space on disk."""
+"""One run: its processes, its precision, its trackers and its scratch space on disk.
 
-import hashlib
+It uses Accelerate's `PartialState` and no `Accelerator`, whose precision is one setting for the
+whole process: a caller's own Accelerator, made before or after, is left alone.
+"""
+
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
-from accelerate.state import AcceleratorState
-from accelerate.tracking import get_available_trackers
-from accelerate.utils import gather_object
+from accelerate import PartialState
+from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
+from accelerate.utils import gather_object, parse_flag_from_env, reduce
 from filelock import FileLock, Timeout
-from huggingface_hub import constants
 from torch import Tensor
 
-from hf_iod.errors import ModelError, OptionError
+from hf_iod.devices import resolve_device
+from hf_iod.errors import OptionError
+from hf_iod.hub.folder import exclusive_use, scratch_of
 from hf_iod.options import RunOptions
 from hf_iod.training.cache import TensorCache
-from hf_iod.training.memory import reusing_memory
 
 T = TypeVar("T")
-R = TypeVar("R")
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 @dataclass
 class Run:
-    accelerator: Accelerator
+    processes: PartialState
+    device: torch.device
     options: RunOptions
+    precision: str = "no"
     cache: TensorCache | None = None
     scratch: Path | None = None
+    trackers: list[Any] = field(default_factory=list)
     logged_steps: int = 0
 
     @property
-    def device(self) -> torch.device:
-        return self.accelerator.device
+    def is_main(self) -> bool:
+        return self.processes.is_main_process
 
     @property
-    def is_main(self) -> bool:
-        return self.accelerator.is_main_process
+    def world_size(self) -> int:
+        return self.processes.num_processes
+
+    def autocast(self) -> torch.autocast:
+        dtype = _DTYPES.get(self.precision)
+        return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
 
     def log(self, values: dict[str, float]) -> None:
         self.logged_steps += 1
-        if self.options.report_to:
-            self.accelerator.log(values, step=self.logged_steps)
+        for tracker in self.trackers:
+            tracker.log(values, step=self.logged_steps)
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
+    def shard(self, items: Sequence[T]) -> Sequence[T]:
         """This process's part. Parts may differ in length: nothing is repeated to even them out."""
-        return items[self.accelerator.process_index :: self.accelerator.num_processes]
+        return items[self.processes.process_index :: self.world_size]
 
-    def gather(self, mine: list[R]) -> list[R]:
-        """Every process's results for its `share`, back in the order of the items."""
-        count = self.accelerator.num_processes
+    def gather(self, mine: list[T]) -> list[T]:
+        """Every process's results for its `shard`, back in the order of the items."""
+        count = self.world_size
         parts = gather_object([mine]) if count > 1 else [mine]
         return [parts[i % count][i // count] for i in range(sum(map(len, parts)))]
 
-    def total(self, tensor: Tensor) -> Tensor:
+    def all_reduce(self, tensor: Tensor) -> Tensor:
         """The sum over processes."""
-        if self.accelerator.num_processes == 1:
+        if self.world_size == 1:
             return tensor.detach()
-        return self.accelerator.reduce(tensor.detach().to(self.device), "sum").to(tensor.device)
+        return reduce(tensor.detach().to(self.device), "sum").to(tensor.device)
 
     def on_main(self, action: Callable[[], object]) -> None:
         if self.is_main:
             action()
-        self.accelerator.wait_for_everyone()
+        self.processes.wait_for_everyone()
 
 
-def plain_run() -> Run:
+def plain_run(options: RunOptions | None = None) -> Run:
     """For work that learns nothing and keeps nothing."""
-    return Run(Accelerator(), RunOptions())
+    options = options or RunOptions()
+    processes = PartialState(parse_flag_from_env("ACCELERATE_USE_CPU"))
+    by_launcher = options.device == "auto" or processes.num_processes > 1
+    return Run(
+        processes, processes.device if by_launcher else resolve_device(options.device), options
+    )
 
 
 @contextmanager
 def learning_run(model_folder: Path, options: RunOptions) -> Iterator[Run]:
     """Holds the model folder for this run alone. Cached features go however it ends."""
-    accelerator = _accelerator(options)
-    key = hashlib.sha256(os.fsencode(model_folder.resolve())).hexdigest()[:20]
-    scratch = Path(constants.HF_ASSETS_CACHE) / "hf-iod" / key
+    run = plain_run(options)
+    run.precision = _precision(options.mixed_precision, run.device)
     with ExitStack() as stack:
-        if accelerator.is_main_process:
-            _claim(scratch, model_folder, stack)
-        accelerator.wait_for_everyone()
-        features = Path(options.cache_dir or scratch / "features")
-        cache = TensorCache(features, int(options.cache_gb * 2**30), accelerator.num_processes)
-        if options.report_to:
-            accelerator.init_trackers("hf-iod")
-            for tracker in accelerator.trackers if accelerator.is_main_process else ():
+        run.scratch = scratch_of(model_folder)
+        if run.is_main:
+            stack.enter_context(exclusive_use(model_folder))
+            _clear_abandoned_features(run.scratch.parent)
+            stack.callback(_clear_features, run.scratch)
+        run.processes.wait_for_everyone()
+        features = Path(options.cache_dir or run.scratch / "features")
+        run.cache = TensorCache(features, int(options.cache_gb * 2**30), run.world_size)
+        for name in options.report_to or ():
+            tracker = _tracker(name, options.logging_dir)
+            if run.is_main:
+                tracker.start()
                 stack.callback(tracker.finish)
-        stack.enter_context(reusing_memory())
-        yield Run(accelerator, options, cache, scratch)
-        accelerator.wait_for_everyone()
+                run.trackers.append(tracker)
+        yield run
+        run.processes.wait_for_everyone()
 
 
-def _accelerator(options: RunOptions) -> Accelerator:
+def _precision(asked: str, device: torch.device) -> str:
+    if asked == "auto":
+        has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        asked = os.environ.get("ACCELERATE_MIXED_PRECISION", "bf16" if has_bf16 else "no")
+    return "no" if (asked, device.type) == ("fp16", "cpu") else asked
+
+
+def _tracker(name: str, logging_dir: str) -> Any:
     available = [str(tracker) for tracker in get_available_trackers()]
-    if missing := [name for name in options.report_to or () if name not in available]:
+    if name not in available:
         raise OptionError(
-            f"The tracker '{missing[0]}' is not installed. "
-            f"Installed: {', '.join(available) or 'none'}."
+            f"The tracker '{name}' is not installed. Installed: {', '.join(available) or 'none'}."
         )
-    precision: str = options.mixed_precision
-    if precision == "auto":
-        has_bf16 = torch.cuda.is_available() and torch.cuda.is_bf16_supported(False)
-        precision = os.environ.get("ACCELERATE_MIXED_PRECISION", "bf16" if has_bf16 else "no")
-    AcceleratorState._reset_state()  # or a process could never change its precision
-    # Alternating phases, and the layers that a family skips, leave some parameters unused.
-    ddp = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
-    return Accelerator(
-        mixed_precision=precision,
-        gradient_accumulation_steps=1,  # the loop divides batches itself
-        log_with=options.report_to,
-        project_dir=options.logging_dir if options.report_to else None,
-        kwargs_handlers=[ddp],
-    )
+    kind = LOGGER_TYPE_TO_CLASS[name]
+    return kind("hf-iod", logging_dir) if kind.requires_logging_directory else kind("hf-iod")
 
 
-def _claim(scratch: Path, model_folder: Path, stack: ExitStack) -> None:
-    scratch.mkdir(parents=True, exist_ok=True)
-    try:  # the short wait outlasts another run's look for abandoned features
-        stack.enter_context(FileLock(scratch.with_suffix(".lock"), timeout=2))
-    except Timeout:
-        raise ModelError(f"Another run is learning into '{model_folder}'; wait for it.") from None
-    stack.callback(_clear_features, scratch)
-    for features in scratch.parent.glob("*/features"):  # left by runs that were killed
+def _clear_abandoned_features(home: Path) -> None:
+    """Those of runs that were killed."""
+    for features in home.glob("*/features"):
         with suppress(Timeout), FileLock(features.parent.with_suffix(".lock"), timeout=0):
             _clear_features(features.parent)
 

@@ -6,18 +6,18 @@ import tempfile
 from functools import lru_cache
 from pathlib import Path
 
+from hf_iod.commands.learn import learn
 from hf_iod.data.reading import read_corpus
+from hf_iod.devices import resolve_device
 from hf_iod.errors import HfIodError
+from hf_iod.experiments.start import new_model
 from hf_iod.hub.folder import save_history
 from hf_iod.hub.history import History
-from hf_iod.hub.remote import open_history
+from hf_iod.hub.loading import open_history
 from hf_iod.methods import DEFAULT_METHOD, parse_options
 from hf_iod.methods.auto import model_of
-from hf_iod.methods.model import IncrementalDetector
-from hf_iod.methods.start import new_model
+from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.options import DEFAULT_BASE
-from hf_iod.training.run import plain_run
-from hf_iod.verbs.learn import learn
 from hf_iod.webapp.archive import unpack
 
 BASE_ONLY = "base"
@@ -27,7 +27,10 @@ _MODELS_IN_MEMORY = 3
 class Served:
     """With no `source`, it serves the base's own classes."""
 
-    def __init__(self, source: str | os.PathLike[str] | None, base: str = DEFAULT_BASE) -> None:
+    def __init__(
+        self, source: str | os.PathLike[str] | None, base: str = DEFAULT_BASE, device: str = "auto"
+    ) -> None:
+        self.device = resolve_device(device)
         if source:
             self.history: History = open_history(source, None)
         else:
@@ -39,7 +42,7 @@ class Served:
 
     def _open(self, revision: str) -> IncrementalDetector:
         history = self.history if revision == BASE_ONLY else self.history.until(revision)
-        return model_of(history).to(plain_run().device)
+        return model_of(history).to(self.device)
 
     def teach_copy(self, archive: Path, workspace: Path, **options: object) -> dict:
         """Learn the archive's new classes into `workspace`/model, which starts as a copy."""
@@ -51,7 +54,9 @@ class Served:
         data = Path(tempfile.mkdtemp(dir=workspace))
         try:
             unpack(archive, data)
-            return learn(read_corpus(data, confined=True), folder, **options)
+            return learn(
+                read_corpus(data, confined=True), folder, device=self.device.type, **options
+            )
         except HfIodError as error:  # name files as the visitor knows them
             message = str(error).replace(f"{data}{os.sep}", "").replace(str(data), "The archive")
             raise type(error)(

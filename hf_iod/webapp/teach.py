@@ -11,7 +11,6 @@ import gradio as gr
 from hf_iod.console import PROGRESS_LISTENER
 from hf_iod.errors import HfIodError
 from hf_iod.methods.auto import open_model
-from hf_iod.training.run import plain_run
 from hf_iod.webapp import views
 from hf_iod.webapp.archive import LIMITS
 from hf_iod.webapp.served import Served
@@ -77,7 +76,7 @@ def teach_tab(served: Served) -> None:
         zipped = shutil.make_archive(str(taught.folder), "zip", taught.folder.parent, "model")
         return (
             taught,
-            views.lesson_report(result),
+            views.task_report(result),
             gr.File(zipped, visible=True),
             gr.Row(visible=True),
         )
@@ -85,7 +84,7 @@ def teach_tab(served: Served) -> None:
     def try_it(path: str | None, taught: Taught | None) -> tuple[Any, str]:
         if not taught or not taught.folder.exists():
             return None, views.problem("Your model has expired. Teach it again.")
-        return views.detections(open_model(taught.folder).to(plain_run().device), path, 0.5, False)
+        return views.detections(open_model(taught.folder).to(served.device), path, 0.5, False)
 
     outputs = [state, report, download, trial]
     start.click(

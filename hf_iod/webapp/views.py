@@ -7,14 +7,15 @@ from pathlib import Path
 
 from PIL import Image
 
-from hf_iod.data.images import load_image
-from hf_iod.data.records import UNKNOWN
+from hf_iod.detections import UNKNOWN
 from hf_iod.display.pictures import colour_of, draw_detections
 from hf_iod.display.plots import ap_matrix
 from hf_iod.errors import DatasetError
-from hf_iod.hub.history import Manifest
-from hf_iod.methods.inference import detect_in
-from hf_iod.methods.model import IncrementalDetector
+from hf_iod.hub.manifest import Manifest
+from hf_iod.hub.records import ap_by_revision, describe_revisions
+from hf_iod.images import load_image
+from hf_iod.inference.detection import detect_in_image
+from hf_iod.modeling.base import IncrementalDetector
 
 SHOWN_SIDE = 1280
 CSS = """
@@ -50,7 +51,7 @@ def detections(
         image = load_image(Path(upload))
     except DatasetError as error:
         return None, problem(str(error).replace(upload, Path(upload).name))
-    found = detect_in(model, image, threshold, unknown)
+    found = detect_in_image(model, Path(upload), threshold, unknown)
     classes = model.history.manifest.classes
     rows = [
         (_class_cell(name, classes), f"{score:.2f}", ", ".join(f"{side:.0f}" for side in box))
@@ -71,23 +72,38 @@ def _class_cell(name: str, classes: Sequence[str]) -> str:
 
 
 def history(manifest: Manifest) -> str:
-    rows = [("base", escape(", ".join(manifest.base_classes)), "")] * bool(manifest.base_classes)
-    for revision, task in zip(manifest.revisions, manifest.tasks, strict=True):
-        mean = (task.metrics or {}).get("map50")
-        rows.append(
-            (revision, escape(", ".join(task.classes)), "" if mean is None else f"{mean:.1f}")
-        )
-    return table(["revision", "classes added", "mAP50"], rows)
+    rows = [("base", escape(", ".join(manifest.base_classes)), "", "")] * bool(
+        manifest.base_classes
+    )
+    for (revision, change), task in zip(
+        describe_revisions(manifest).items(), manifest.tasks, strict=True
+    ):
+        metrics = task.metrics or {}
+        mean = "" if metrics.get("map50") is None else f"{metrics['map50']:.1f}"
+        rows.append((revision, escape(change), mean, _counts(metrics) if mean else ""))
+    return table(["revision", "change", "mAP50", "scored on"], rows)
+
+
+def _counts(metrics: dict) -> str:
+    if "images" not in metrics:  # format version 1 recorded none
+        return ""
+    return f"{metrics['images']} images, {sum(metrics['support'].values())} objects"
 
 
 def history_plot(manifest: Manifest) -> Image.Image:
-    per_class = [(task.metrics or {}).get("per_class", {}) for task in manifest.tasks]
-    ap_matrix(per_class, manifest.classes).savefig(png := io.BytesIO(), format="png", dpi=160)
+    ap_matrix(ap_by_revision(manifest), manifest.classes).savefig(
+        png := io.BytesIO(), format="png", dpi=160
+    )
     return Image.open(png)
 
 
-def lesson_report(report: dict) -> str:
+def task_report(report: dict) -> str:
     notes = "".join(f"<li>{escape(note)}</li>" for note in report["notes"])
-    rows = [(escape(name), f"{ap:.1f}") for name, ap in report["metrics"]["per_class"].items()]
+    metrics = report["metrics"]
+    rows = [
+        (escape(name), f"{ap:.1f}", str(metrics["support"][name]))
+        for name, ap in metrics["per_class"].items()
+    ]
     heading = f"<p>Learned {escape(', '.join(report['classes']))} as {report['revision']}.</p>"
-    return f"{heading}<ul>{notes}</ul>{table(['class', 'AP50'], rows) if rows else ''}"
+    scores = f"{table(['class', 'AP50', 'objects'], rows)}<p>Scored on {_counts(metrics)}.</p>"
+    return f"{heading}<ul>{notes}</ul>{scores if rows else ''}"

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from hf_iod.detectors import products
+from hf_iod.detectors import linear
 from hf_iod.detectors.adapters import add_lora, lora_parameters
 from hf_iod.detectors.winograd import MIN_CHANNELS, WinogradConv, use_winograd
 
@@ -23,24 +23,24 @@ LAYOUTS = [
 
 def always_through_onednn():
     available = torch.backends.mkldnn.is_available()
-    return patch.multiple(products, HAS_WIDE_VECTORS=available, MIN_MULTIPLICATIONS=1)
+    return patch.multiple(linear, HAS_AVX512=available, MIN_MULTIPLICATIONS=1)
 
 
 @given(st.tuples(*[st.integers(1, 9)] * 3), *[st.sampled_from(LAYOUTS)] * 2, st.booleans())
-def test_a_product_is_the_linear_one_in_any_layout(sizes, make_x, make_weight, with_bias):
+def test_fast_linear_is_the_plain_one_in_any_layout(sizes, make_x, make_weight, with_bias):
     torch.manual_seed(sum(sizes))
     x, weight = make_x(*sizes[:2]), make_weight(sizes[2], sizes[1])
     bias = torch.randn(sizes[2]) if with_bias else None
     with always_through_onednn():
-        result = products.product(x, weight, bias)
+        result = linear.fast_linear(x, weight, bias)
     torch.testing.assert_close(result, nn.functional.linear(x, weight, bias))
 
 
-def test_fast_products_keep_a_networks_outputs_and_gradients():
+def test_onednn_layers_keep_a_networks_outputs_and_gradients():
     torch.manual_seed(0)
     convs = nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 1, stride=2), nn.Conv2d(4, 2, 1, padding=1)
     plain = nn.Sequential(*convs, nn.Linear(6, 5)).requires_grad_(False)
-    products.use_fast_products(fast := deepcopy(plain))
+    linear.use_onednn_linear(fast := deepcopy(plain))
     assert [type(a) is not type(b) for a, b in zip(fast, plain, strict=True)] == [1, 0, 0, 1]
     maps = torch.randn(2, 3, 6, 8)
     with always_through_onednn():

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 import hf_iod
 from hf_iod.hub.cards import render_card
-from hf_iod.hub.folder import read_manifest
+from hf_iod.hub.loading import read_manifest
 from hf_iod.methods import METHODS
 
 
@@ -20,10 +20,10 @@ def test_the_card_is_written_from_the_run(trained, base, method):
     card.validate()
     assert (card.data.base_model, card.data.pipeline_tag) == (base, "object-detection")
     assert card.data.eval_results[0].metric_value == round(task.metrics["map50"], 2)
-    star = f"{task.metrics['per_class']['star']:.1f}"
+    star = f"{task.metrics['per_class']['star']:.1f} (3 objects, 13 images)"
     for part in (
         f"| star | task-2 | {star} | {star} |",
-        "| task-1 | disc, square |",
+        "| task-1 | added disc, square |",
         "Forgetting: ",
         "`seed` | 0",
         "### Limits",
@@ -39,7 +39,7 @@ def test_without_the_old_data_forgetting_is_not_claimed(trained):
     del manifest.tasks[1].metrics["per_class"]["disc"]
     card = render_card(manifest, None)
     assert (
-        f"| disc | task-1 | {manifest.tasks[0].metrics['per_class']['disc']:.1f} | not measured |"
+        f"| disc | task-1 | {manifest.tasks[0].metrics['per_class']['disc']:.1f} (4 objects, 13 images) | not measured |"
         in card
     )
     assert "Forgetting was not measured" in card

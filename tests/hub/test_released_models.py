@@ -1,15 +1,17 @@
 """Models saved by earlier releases must open whole. Never rewrite tests/released: add to it."""
 
+import shutil
+
 import pytest
 import safetensors.torch
 import torch
-from transformers import AutoModelForObjectDetection
+from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 import hf_iod
 from hf_iod.data.shapes import write_shapes
-from hf_iod.hub.history import FORMAT_VERSION
+from hf_iod.hub.manifest import FORMAT_VERSION
 from hf_iod.methods import METHODS
-from tests.support.tools import QUICK, ROOT
+from tests.support.tools import EXPERT, QUICK, ROOT
 
 RELEASED = ROOT / "tests" / "released"
 
@@ -36,3 +38,38 @@ def test_a_released_model_gives_its_outputs_and_goes_on_learning(
         hf_iod.learn(data, tmp_path / "model", from_=method, **QUICK[method])["revision"]
         == "task-3"
     )
+
+
+@pytest.mark.parametrize("name", [*METHODS, "append-only-unknowns"])
+@pytest.mark.parametrize("revision", ["task-1", "task-2"])
+def test_a_version_1_model_gives_its_detections_and_flags_unknowns(name, revision, monkeypatch):
+    monkeypatch.chdir(RELEASED / "format-1")
+    expected = safetensors.torch.load_file("detections.safetensors")
+    model = AutoModelForObjectDetection.from_pretrained(name, revision=revision)
+    processor = AutoImageProcessor.from_pretrained(name)
+    assert not processor.input_format.as_displayed
+    outputs = model(processor.input_format.normalize(expected["images"]), unknown=True)
+    for image, found in enumerate(processor.post_process_object_detection(outputs, 0.02)):
+        rows = torch.cat([found["labels"][:, None], found["scores"][:, None], found["boxes"]], 1)
+        torch.testing.assert_close(rows, expected[f"{name} {revision} {image}"], atol=2e-3, rtol=0)
+    flagged = processor.post_process_object_detection(outputs, 0.01, unknown=True)
+    assert any(-1 in found["labels"] for found in flagged)
+
+
+def test_a_version_1_model_takes_an_expert_and_edits_and_keeps_its_files(monkeypatch, tmp_path):
+    monkeypatch.chdir(RELEASED / "format-1")
+    folder = shutil.copytree("append-only-unknowns", tmp_path / "model")
+    data = write_shapes(
+        tmp_path / "data", {"train": 8, "test": 2}, ["disc", "star"], (96, 96), most=1
+    )
+    pixels = safetensors.torch.load_file("outputs.safetensors")["pixels"]
+    before = AutoModelForObjectDetection.from_pretrained(folder)
+    with pytest.raises(hf_iod.OptionError, match="format version 1"):
+        hf_iod.learn(data, folder, update="disc")
+    hf_iod.learn(data, folder, second_look="second-look", **EXPERT)
+    hf_iod.edit(folder, rename="disc=circle")
+    after = AutoModelForObjectDetection.from_pretrained(folder)
+    assert list(after.config.id2label.values()) == ["circle", "square", "star"]
+    assert torch.equal(after(pixels, unknown=True).logits[:, :24, :2], before(pixels).logits)
+    assert after.history.weights[:2] == before.history.weights
+    assert after.history.manifest.starts_with(before.history.manifest)  # so its Hub tags hold

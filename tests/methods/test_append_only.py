@@ -1,37 +1,57 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
-from torchvision.ops import roi_align
+from torchvision import ops
 from transformers import AutoImageProcessor
 
+import hf_iod
 from hf_iod import ModelError
+from hf_iod.boxes import cxcywh_to_xyxy
+from hf_iod.data.records import Box, Sample
 from hf_iod.data.shapes import write_shapes
-from hf_iod.methods.append_only import examples, learning, strangers
-from hf_iod.methods.append_only.gaussians import LowRankGaussians
-from hf_iod.methods.append_only.pooling import SAMPLES, align
+from hf_iod.methods.append_only import arbitration, examples, gate, learning
+from hf_iod.methods.append_only.calibration import centred_on_best_f1, platt_scaling
+from hf_iod.methods.append_only.class_summaries import fit_statistics
+from hf_iod.methods.append_only.configuration import AppendOnlyOptions
+from hf_iod.methods.append_only.expert import QUERIES, Expert
+from hf_iod.methods.append_only.expert_losses import Objects, expert_losses
+from hf_iod.methods.append_only.expert_training import Schedule
+from hf_iod.methods.append_only.pooling import roi_align
 from hf_iod.methods.append_only.solver import solve
+from hf_iod.methods.append_only.statistics import TEMPERATURE, ClassStatistics, SharedCovariance
+from hf_iod.methods.append_only.windows import draw_window
 from hf_iod.methods.auto import open_model
-from hf_iod.methods.losses import to_corners
-from tests.support.tools import learn, pixel_values
+from tests.support.tools import EXPERT, learn, pixel_values
+
+
+def scenes(folder, name, **images):
+    return write_shapes(folder / name, images, [name], (128, 128), most=1)
+
+
+def best_scores(model, data, column):
+    output = model(pixel_values(model, data, 10))
+    return (output.logits.sigmoid() * output.score_weights)[..., column].amax(1)
 
 
 def test_earlier_outputs_are_bit_identical_whatever_comes_later(
     shapes, base, second_look, tmp_path
 ):
-    settings = {"keep_base_classes": True, "second_look": second_look, "max_steps": 3, "rank": 2}
-    for name, adapt in [
-        ("disc", "never"),
-        ("square", "always"),
-        ("triangle", "never"),
-        ("star", "always"),
-    ]:
-        learn(shapes, tmp_path, base, classes=name, adapt=adapt, **settings)
+    settings = EXPERT | {"keep_base_classes": True, "second_look": second_look}
+    for name, adapt in {
+        "disc": "never",
+        "square": "always",
+        "triangle": "never",
+        "star": "always",
+    }.items():
+        learn(shapes, tmp_path, base, classes=name, **settings | {"adapt": adapt})
     models = [open_model(tmp_path, f"task-{n}") for n in (1, 2, 3, 4)]
     outputs = [model(pixel_values(model, shapes)) for model in models]
-    assert [tuple(o.logits.shape[1:]) for o in outputs] == [(12, 3), (24, 4), (24, 5), (36, 6)]
+    sizes = [(12, 3), (12 + QUERIES, 4), (12 + QUERIES, 5), (12 + 2 * QUERIES, 6)]
+    assert [tuple(output.logits.shape[1:]) for output in outputs] == sizes
     for index, earlier in enumerate(outputs):
         _, queries, classes = earlier.logits.shape
         for later in outputs[index + 1 :]:
@@ -42,126 +62,153 @@ def test_earlier_outputs_are_bit_identical_whatever_comes_later(
     assert torch.equal(outputs[-1].logits[:, :12, :2], base_pass.base_logits)
 
 
-def test_a_branch_with_no_class_is_run_only_for_unknowns(shapes, base, tmp_path):
-    learn(shapes, tmp_path, base, adapt="always", max_steps=2, rank=2)
-    model = open_model(tmp_path)
+def test_an_expert_flags_unknowns_and_only_then_runs_the_base(experts, shapes):
+    model = open_model(experts, "task-1")
     plain, wider = (model(pixel_values(model, shapes), unknown=flag) for flag in (False, True))
-    assert (plain.logits.shape[1], wider.logits.shape[1]) == (12, 24)
-    assert torch.equal(wider.logits[:, :12], plain.logits)
+    assert (plain.logits.shape[1], wider.logits.shape[1]) == (QUERIES, QUERIES + 12)
+    assert torch.equal(wider.logits[:, :QUERIES], plain.logits)
+    scores = hf_iod.evaluate(experts, shapes, revision="task-1", unknown=True)
+    assert scores["map50"] > 80
+    assert scores["unknown_ap"] > 30
 
 
-@pytest.mark.parametrize(
-    ("recall", "gain", "decision"),
-    [(0, 2, "that is enough"), (101, 200, "dropped"), (101, -200, "kept")],
-)
-def test_adapt_auto_says_what_it_decided(
-    shapes, base, tmp_path, monkeypatch, recall, gain, decision
+@pytest.mark.parametrize(("needed", "kind"), [(0, "linear"), (1.01, "expert")])
+def test_adapt_auto_trains_one_kind_and_says_why(shapes, base, tmp_path, monkeypatch, needed, kind):
+    monkeypatch.setattr(learning, "ENOUGH_RECALL", needed)
+    [note] = learn(shapes, tmp_path, base, **EXPERT | {"adapt": "auto"})["notes"]
+    assert ("an expert" in note) == (kind == "expert")
+    assert [head.record.kind for head in open_model(tmp_path).heads.values()] == [kind]
+
+
+@pytest.mark.parametrize("schedule", [{}, EXPERT | {"max_steps": 25}], ids=["linear", "expert"])
+def test_class_statistics_keep_a_class_off_another_tasks_objects(
+    base, tmp_path, monkeypatch, schedule
 ):
-    monkeypatch.setattr(learning, "ENOUGH_RECALL", recall)
-    monkeypatch.setattr(learning, "WORTHWHILE_GAIN", gain)
-    monkeypatch.setattr(learning, "TUNING_SHARE", 0.3)
-    report = learn(shapes, tmp_path, base, adapt="auto", max_steps=2, rank=2)
-    assert decision in report["notes"][-1]
-    assert len(open_model(tmp_path).branches) == (decision == "kept")
+    stars, discs = (scenes(tmp_path, name, train=24, test=10) for name in ("star", "disc"))
+    for data in (stars, discs):
+        learn(data, tmp_path / "model", base, **schedule)
+    model = open_model(tmp_path / "model")
+    on_discs, on_stars = (best_scores(model, data, 1).mean() for data in (discs, stars))
+    for name in ("TASK_POWER", "CLASS_POWER"):
+        monkeypatch.setattr(arbitration, name, 0)
+    assert on_discs > 0.9 * best_scores(model, discs, 1).mean()
+    assert on_stars < 0.3 * best_scores(model, stars, 1).mean()
 
 
-def test_the_gate_keeps_a_lone_class_from_claiming_strangers(base, second_look, tmp_path):
-    discs = write_shapes(
-        tmp_path / "discs", {"train": 40, "test": 10}, ["disc"], (128, 128), most=1
-    )
-    stars = write_shapes(tmp_path / "stars", {"test": 10}, ["square"], (128, 128), most=1)
-    claimed = {}
+def test_the_gate_keeps_a_lone_class_from_claiming_other_objects(base, second_look, tmp_path):
+    discs, others = scenes(tmp_path, "disc", train=40, test=10), scenes(tmp_path, "square", test=10)
+    own, foreign = {}, {}
     for look in ("none", second_look):
         learn(discs, tmp_path / look, base, keep_base_classes=True, second_look=look)
         model = open_model(tmp_path / look)
-        best = [
-            model(pixel_values(model, data, 10)).logits[..., -1].amax(1) for data in (discs, stars)
-        ]
-        claimed[look] = [(logits > -1).sum().item() for logits in best]
-    assert claimed[second_look][0] >= 5
-    assert claimed[second_look][1] == 0
+        own[look], foreign[look] = (best_scores(model, data, -1).mean() for data in (discs, others))
+        assert (best_scores(model, discs, [0, 1]) < 0.5).all()  # the base's classes yield
+    assert own[second_look] > 0.7
+    assert foreign[second_look] < foreign["none"] / 2
 
 
-@pytest.mark.parametrize(("examples", "lowered"), [(40, True), (2, False)])
-def test_a_second_look_tells_a_missed_object_from_an_unknown(
-    base, second_look, tmp_path, examples, lowered
-):
-    sizes = {"train": examples, "test": 10}
-    discs = write_shapes(tmp_path / "discs", sizes, ["disc"], (128, 128), most=1)
-    squares = write_shapes(tmp_path / "squares", {"test": 10}, ["square"], (128, 128), most=1)
-    settings = {"adapt": "always", "max_steps": 2, "rank": 2, "second_look": second_look}
-    learn(discs, tmp_path / "model", base, **settings)
-    model = open_model(tmp_path / "model")
-    model(pixel_values(model, discs))
-    assert not model.looks  # only unknowns need it
-    model.heads[0].rows.bias -= 100  # every disc is now missed
+class Stub:
+    """A linear head with one class, whose examples lie on the left half of the picture."""
 
-    def unknown_scores():
-        outputs = [model(pixel_values(model, data, 10), unknown=True) for data in (discs, squares)]
-        return torch.stack([output.unknown_logits.sigmoid() for output in outputs])
+    expert, prototypes = None, torch.ones(1, 1)
+    record = type("Record", (), {"outputs": 1, "prototypes": [0]})
 
-    with_look, model.heads[0].gate = unknown_scores(), None
-    without, best = unknown_scores().max(-1, keepdim=True)
-    missed, new = (with_look.gather(-1, best) / without).mean((1, 2))
-    assert new > 1
-    assert (missed < 1) == lowered
+    @staticmethod
+    def embed(boxes):
+        return (boxes[:, 2:3] <= 0.5).float()
 
 
-@pytest.mark.parametrize(("needed", "has_row"), [(0.2, True), (10, False)])
-def test_unlabelled_things_teach_what_is_unknown(
-    base, second_look, tmp_path, monkeypatch, needed, has_row
-):
-    monkeypatch.setattr(learning, "LOW_AP", 101)
-    monkeypatch.setattr(strangers, "MIN_STRANGERS", 10)
-    monkeypatch.setattr(strangers, "MIN_STRANGERS_AN_IMAGE", needed)
-    data = write_shapes(
-        tmp_path / "data", {"train": 90, "test": 2}, ["disc", "square"], (128, 128), most=4
-    )
-    settings = {"adapt": "always", "max_steps": 2, "rank": 2, "second_look": second_look}
-    learn(data, tmp_path / "model", base, classes="disc", **settings)
-    model = open_model(tmp_path / "model")
-    assert bool(model.heads[0].strangers) == has_row
-    if has_row:
-        model.heads[0].rows.bias -= 100  # every disc is now missed
+def test_the_gate_checks_every_box_however_many():
+    left = torch.arange(100)[:, None] / 100
+    boxes, weights = torch.cat([left, 0 * left, left + 0.01, 0 * left + 1], 1), torch.ones(100, 1)
+    gate.apply(Stub, Stub.embed, boxes, torch.linspace(5, 2, 100)[:, None], weights, [])
+    assert (weights[:49] > 0.99).all()
+    assert (weights[51:] < 0.01).all()
 
-        def margin():
-            best = []
-            for name in ("disc", "square"):
-                scenes = write_shapes(tmp_path / name, {"test": 10}, [name], (128, 128), 7, most=1)
-                output = model(pixel_values(model, scenes, 10), unknown=True)
-                best.append(output.unknown_logits.amax(1).mean())
-            return best[1] - best[0]
 
-        with_row, model.heads[0].strangers = margin(), None
-        assert with_row > margin() + 0.2
+def test_the_base_yields_on_a_claimed_object_and_its_parts_but_not_around_it():
+    claim = torch.tensor([[0.1, 0.1, 0.5, 0.9]])
+    same, part, around = [0.1, 0.1, 0.48, 0.9], [0.2, 0.2, 0.3, 0.3], [0, 0, 1, 1]
+    rival = gate.Rival(torch.tensor([same, part, around]), torch.ones(3), torch.ones(3, 1))
+    gate.apply(Stub, Stub.embed, claim, torch.zeros(1, 1), torch.ones(1, 1), [rival])
+    assert rival.weights[:, 0].tolist() == pytest.approx([0, 0, 1], abs=0.01)
 
 
 def test_a_second_look_that_is_out_of_reach(shapes, base, tmp_path, monkeypatch):
-    settings = {"adapt": "always", "max_steps": 2, "rank": 2, "second_look": "no/such-model"}
+    settings = EXPERT | {"second_look": "no/such-model"}
     with pytest.raises(ModelError, match="no/such-model"):
         learn(shapes, tmp_path, base, **settings)
-    monkeypatch.setattr(learning, "DEFAULT_LOOK", "no/such-model")
-    assert "No second look" in learn(shapes, tmp_path, base, **settings)["notes"][-1]
+    monkeypatch.setattr(learning, "DEFAULT_SECOND_LOOK", "no/such-model")
+    assert "could not be loaded" in learn(shapes, tmp_path, base, **settings)["notes"][0]
 
 
-def test_stored_gaussians_keep_a_new_class_off_the_old_ones(base, tmp_path, monkeypatch):
-    old, new = (
-        write_shapes(tmp_path / name, {"train": 30, "test": 10}, [name], (128, 128), most=1)
-        for name in ("star", "disc")
-    )
-    learn(old, tmp_path / "with", base)
-    table = learning.build_table
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            learning, "build_table", lambda a, b, c, earlier, *rest: table(a, b, c, [], *rest)
-        )
-        learn(new, tmp_path / "without", base, from_=tmp_path / "with")
-    learn(new, tmp_path / "with", base)
-    models = [open_model(tmp_path / name) for name in ("with", "without")]
-    kept_off, unchecked = (
-        m(pixel_values(m, old, 10)).logits[..., 1].amax(1).mean() for m in models
-    )
-    assert kept_off < unchecked - 1
+@pytest.mark.parametrize("boxes", [0, 1, 400])
+def test_the_losses_are_finite_with_no_object_or_a_crowd(boxes):
+    torch.manual_seed(0)
+    expert = Expert([4, 4, 4], [8, 16, 32], 2).requires_grad_(True)
+    pyramid = expert.first_stage([torch.randn(1, 4, n, n) for n in (9, 5, 3)])
+    corners = torch.rand(boxes, 2) * 60
+    truth = torch.cat([corners, corners + 0.5 + torch.rand(boxes, 2) * 10], 1)
+
+    def losses(ignored):
+        objects = Objects(truth, torch.arange(boxes) % 2, torch.tensor(ignored).reshape(-1, 4))
+        return expert_losses(expert, pyramid, 0, objects, torch.Generator().manual_seed(0))
+
+    sum(losses([]).values()).backward()
+    assert all(p.grad.isfinite().all() for p in expert.parameters() if p.grad is not None)
+    assert losses([0.0, 0, 80, 80])["class"] < losses([])["class"]  # a crowd is no background
+
+
+@given(st.integers(0, 10**6), st.integers(32, 1400), st.integers(32, 1400))
+def test_a_window_lies_in_the_image_and_holds_its_object(seed, width, height):
+    random = np.random.default_rng(seed)
+    (x0, x1), (y0, y1) = np.sort(random.random((2, 2))) * [[width], [height]]
+    sample = Sample(None, (width, height), (Box("a", x0, y0, x1 - x0, y1 - y0),))
+    window = draw_window(sample, (width, height), 32, {"a": 3}, {"a": 1}, random)
+    left, top, right, bottom = window.xyxy
+    assert (left % 32, top % 32) == (0, 0)
+    assert 0 <= left < right <= width and 0 <= top < bottom <= height
+    assert window.objects.labels.tolist() == [3]
+    expected = [x0 - left, y0 - top, x1 - left, y1 - top]
+    assert window.objects.boxes[0].tolist() == pytest.approx(expected, abs=0.01)
+
+
+def test_the_schedule_grows_with_the_data():
+    schedules = [Schedule.of(n, AppendOnlyOptions(), 1, 1) for n in (10, 400, 100_000)]
+    windows = [s.steps * s.batch_size * s.windows_per_image for s in schedules]
+    assert windows[0] < windows[1] < 8 * 100_000 <= windows[2]
+
+
+@given(st.integers(0, 10**6))
+def test_two_tasks_statistics_give_the_discriminant_of_all_their_examples(seed):
+    torch.manual_seed(seed)
+    mixing, labels = torch.randn(12, 12), torch.arange(40) % 2
+    groups, residuals = [ClassStatistics(2, 12), ClassStatistics(2, 12)], []
+    for group in groups:
+        points = torch.randn(40, 12) @ mixing + 3 * torch.randn(2, 12)[labels]
+        fit_statistics(group, points, labels)
+        residuals.append(points - group.mean[labels])
+    covariance = torch.cat(residuals).T.cov(correction=0)
+    shrunk = covariance + covariance.trace() / 12 * torch.eye(12)
+    means = torch.cat([group.mean for group in groups])
+    for order in (groups, groups[::-1]):
+        weights = SharedCovariance(order).discriminant(means)[:, :-1] * TEMPERATURE
+        torch.testing.assert_close(weights, means @ shrunk.inverse(), atol=1e-3, rtol=1e-2)
+
+
+@given(st.integers(0, 10**6), st.floats(0.5, 2), st.floats(-3, 3))
+def test_calibration_puts_the_best_f1_at_one_half(seed, slope, shift):
+    draw = torch.Generator().manual_seed(seed)
+    truth = torch.randn(6000, generator=draw) * 2.5 - 3
+    hits, logits = torch.bernoulli(truth.sigmoid(), generator=draw), (truth - shift) / slope
+    ones, objects = torch.ones(6000), int(1.3 * hits.sum())
+    fitted = centred_on_best_f1(platt_scaling(logits, hits, ones)[0], logits, hits, ones, objects)
+    calibrated = fitted.slope * logits + fitted.shift
+
+    def f1(threshold):
+        return 2 * hits[calibrated > threshold].sum() / ((calibrated > threshold).sum() + objects)
+
+    assert f1(0) > max(map(f1, torch.linspace(-3, 3, 61))) - 0.015
 
 
 def test_images_of_several_sizes_share_a_batch(trained, shapes):
@@ -181,10 +228,10 @@ def test_pooling_is_roi_align(seed):
         torch.randn(2, 3, 7, 9, generator=draw),
         torch.rand(2, 5, 4, generator=draw) * 0.3 + 0.3,
     )
-    cells = list(to_corners(boxes) * torch.tensor([9, 7, 9, 7]))
-    expected = roi_align(features, cells, 3, sampling_ratio=SAMPLES, aligned=True)
+    cells = list(cxcywh_to_xyxy(boxes) * torch.tensor([9, 7, 9, 7]))
+    expected = ops.roi_align(features, cells, 3, sampling_ratio=4, aligned=True)
     torch.testing.assert_close(
-        align(features, boxes, 3).flatten(0, 1), expected.flatten(2).mT, atol=1e-4, rtol=0
+        roi_align(features, boxes, 3).flatten(0, 1), expected.flatten(2).mT, atol=1e-4, rtol=0
     )
 
 
@@ -207,25 +254,13 @@ def test_the_capped_sample_keeps_hard_negatives_and_the_total_weight():
     draw, count = torch.Generator().manual_seed(0), 20_000
     hardness, none = (
         torch.where(torch.arange(count) < 50, 10, 0.1),
-        torch.full((count,), examples.NONE),
+        torch.full((count,), examples.BACKGROUND),
     )
     index = torch.arange(count)
     everything = examples.Examples(
         index, index, none, none, hardness, hardness / torch.rand(count, generator=draw)
     )
-    kept = examples._reweighted(examples._strongest(everything, [1000]), [1000])
+    kept = examples._reweighted(examples._highest_priority(everything, [1000]), [1000])
     assert len(kept.image) == 1000
     assert kept.weight[kept.image < 50].tolist() == [1] * 50
     assert kept.weight.sum() == pytest.approx(count, rel=0.1)
-
-
-def test_a_gaussian_gives_back_its_class():
-    draw = torch.Generator().manual_seed(0)
-    points = torch.randn(900, 3, generator=draw) @ torch.randn(3, 40, generator=draw) + 5
-    points += 0.1 * torch.randn(900, 40, generator=draw)
-    gaussians = LowRankGaussians(1, 40)
-    gaussians.fit(0, points, 900)
-    samples = gaussians.sample(4000, draw).flatten(0, 2)
-    torch.testing.assert_close(samples.mean(0), points.mean(0))
-    torch.testing.assert_close(samples.T.cov(), points.T.cov(), atol=0.15, rtol=0.1)
-    assert gaussians.distances(points).max() < 3 < gaussians.distances(points + 1).min()

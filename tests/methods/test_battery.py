@@ -7,9 +7,9 @@ from transformers import AutoModelForObjectDetection, pipeline
 
 import hf_iod
 from hf_iod.detectors.adapters import learned_state
+from hf_iod.experiments.start import Start
 from hf_iod.methods import METHODS
 from hf_iod.methods.auto import open_model
-from hf_iod.methods.start import Start
 from tests.support.bases import KINDS, TWO_STAGE
 from tests.support.tools import FIRST, SECOND, learn, pixel_values
 
@@ -22,7 +22,7 @@ GRADIENT = {
     "head_only_lr": 0.05,
 }
 SCHEDULES = {
-    "append-only": {"adapt": "always", "max_steps": 3, "rank": 4},
+    "append-only": {"adapt": "always", "max_steps": 30, "batch_size": 4},
     "dual-path": GRADIENT,
     "finetune": GRADIENT,
     "real-ow": GRADIENT | {"learning_steps": 4, "consolidation_steps": 1},
@@ -77,6 +77,10 @@ def test_no_frozen_weight_or_buffer_changes(course):
 
 
 def test_every_adapter_got_a_gradient(course):
+    if course["method"] == "append-only":
+        [head] = course["live"][0].heads.values()
+        assert all(weight.any() for weight in head.expert.parameters() if weight.ndim > 1)
+        return
     ups = {k: v for k, v in learned_state(course["live"][0]).items() if "lora_B" in k}
     assert any(".encoder." in name for name in ups)
     assert any(".decoder." in name for name in ups)

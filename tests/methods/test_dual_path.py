@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from hf_iod.methods.adapted_path import AdaptedPath
 from hf_iod.methods.auto import open_model
 from hf_iod.methods.dual_path.replay import ClassGaussians, Moments, replay_loss
+from hf_iod.training.adapted_path import AdaptedPath
 from hf_iod.training.run import plain_run
 from tests.support.tools import FIRST, SECOND, learn
 

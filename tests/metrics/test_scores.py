@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from hf_iod.data.records import Box
-from hf_iod.metrics.boxes import Detections
+from hf_iod.detections import Detections
 from hf_iod.metrics.modules import COCO_AP, VOC_AP
 from hf_iod.metrics.scores import forgetting, score_detections
 

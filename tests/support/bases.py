@@ -7,13 +7,13 @@ import torch
 import transformers as tf
 from torch.nn.functional import cross_entropy
 
-from hf_iod.data.images import load_image
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.shapes import write_shapes
-from hf_iod.data.transforms import InputFormat
 from hf_iod.detectors.detector import FAMILIES
-from hf_iod.methods.losses import add_up, match, set_loss
-from hf_iod.training.batches import target_of
+from hf_iod.detectors.input_format import InputFormat
+from hf_iod.images import load_image
+from hf_iod.training.batches import Target, target_of
+from hf_iod.training.losses import match, set_loss, sum_losses
 
 SIZE = 96
 BASE_CLASSES = ["hexagon", "cog"]
@@ -115,12 +115,12 @@ def _loss(queries, targets, namer):
     parts = [
         {"names": cross_entropy(matches.of(namer(queries.hidden)), matches.labels, reduction="sum")}
     ]
-    targets = [target.classless() for target in targets]
+    targets = [Target(torch.zeros_like(target.labels), target.boxes) for target in targets]
     for layer in [*queries.earlier_layers, queries]:
         parts.append(set_loss(layer.objectness[..., None], layer.boxes, targets))
     if queries.tokens is not None:
         parts.append(set_loss(queries.token_ranking[..., None], queries.token_boxes, targets))
-    return sum(add_up(parts, len(targets)).values())
+    return sum(sum_losses(parts, len(targets)).values())
 
 
 def tiny_dinov2(folder):

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 import hf_iod
-from hf_iod.data.images import load_image
+from hf_iod.images import load_image
 from tests.support.bases import SIZE
 
 ROOT = Path(__file__).parents[2]
@@ -26,6 +26,7 @@ QUICK = {
         "specific_rank": 2,
     },
 }
+EXPERT = {"adapt": "always", "max_steps": 3, "batch_size": 2}
 
 
 def learn(data, folder, base, method="append-only", **options):

@@ -27,7 +27,9 @@ def test_the_limit_holds_and_a_damaged_entry_is_a_miss(tmp_path):
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
 def test_half_precision_neither_overflows_nor_underflows(scale):
     maps = [torch.rand(4, 3, 5) * scale, torch.rand(2, 1, 2) * scale]
-    torch.testing.assert_close(unpack_maps(pack_maps(maps), 2, "cpu"), maps, rtol=1e-3, atol=0)
+    torch.testing.assert_close(
+        unpack_maps(pack_maps(maps), [(slice(None),) * 2] * 2, "cpu"), maps, rtol=1e-3, atol=0
+    )
 
 
 def test_a_kept_cache_never_serves_another_image_size_or_base(shapes, base_of, tmp_path):

@@ -1,3 +1,4 @@
+import shutil
 import signal
 import sys
 
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hf_iod
-from hf_iod.data.transforms import InputFormat
+from hf_iod.detectors.input_format import InputFormat
 from hf_iod.methods.auto import open_model
 from hf_iod.training.batches import Sampler
 from hf_iod.training.run import Run
@@ -67,8 +68,8 @@ def test_a_killed_benchmark_resumes_to_the_same_bytes(shapes, base, tmp_path, mo
 
 @pytest.mark.parametrize("method", ["append-only", "dual-path", "finetune"])
 def test_learn_resumes_from_the_middle_of_a_task(shapes, base, tmp_path, monkeypatch, method):
-    options = {"max_steps": 6, "checkpoint_every": 2, "rank": 2}
-    options |= {"adapt": "always"} if method == "append-only" else {"head_steps": 4}
+    options = {"max_steps": 6, "checkpoint_every": 2}
+    options |= {"adapt": "always"} if method == "append-only" else {"head_steps": 4, "rank": 2}
     whole = count_steps(monkeypatch)
     learn(shapes, tmp_path / "whole", base, method, **options)
     count_steps(monkeypatch, fail_at=len(whole) - 1)
@@ -77,6 +78,10 @@ def test_learn_resumes_from_the_middle_of_a_task(shapes, base, tmp_path, monkeyp
     assert not (tmp_path / "broken").exists()
     with pytest.raises(hf_iod.OptionError, match="other data or options"):
         learn(shapes, tmp_path / "broken", base, method, resume=True, seed=1, **options)
+    changed = shutil.copytree(shapes, tmp_path / "changed")
+    shutil.copy(changed / "train" / "train-0004.jpg", changed / "train" / "train-0000.jpg")
+    with pytest.raises(hf_iod.OptionError, match="other data or options"):
+        learn(changed, tmp_path / "broken", base, method, resume=True, **options)
     rest = count_steps(monkeypatch)
     learn(shapes, tmp_path / "broken", base, method, resume=True, **options)
     assert rest == whole[-2:]
@@ -104,12 +109,15 @@ def test_accumulation_follows_the_plain_run(shapes, base, tmp_path, monkeypatch)
 def test_mixed_precision_augmentation_and_a_tracker(shapes, base_of, tmp_path, method):
     options = {"mixed_precision": "bf16", "augment": True, "max_steps": 2, "image_size": 160}
     options |= {"report_to": "tensorboard", "logging_dir": tmp_path / "logs"}
-    options |= {"adapt": "always"} if method == "append-only" else {}
+    if method == "append-only":
+        options |= {"adapt": "always", "augment": None}
     learn(shapes, tmp_path / "model", base_of("two-stage"), method, **options)
     tensors = open_model(tmp_path / "model").history.tensors()
     assert {tensor.dtype for tensor in tensors.values()} == {torch.float32}
-    assert any(tensor.any() for name, tensor in tensors.items() if "lora_B" in name)
-    assert b"/focal" in next((tmp_path / "logs").rglob("events.*")).read_bytes()
+    assert any(t.any() for name, t in tensors.items() if "lora_B" in name or "widen.weight" in name)
+    assert (b"/giou" if method == "append-only" else b"/focal") in next(
+        (tmp_path / "logs").rglob("events.*")
+    ).read_bytes()
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(shapes, base, tmp_path):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from hf_iod.data import guesses
 from hf_iod.data.formats import csv_boxes, json_files, unread, voc, yolo
-from hf_iod.data.images import ImageSource
 from hf_iod.data.records import Reading, Record
 from hf_iod.data.tree import Tree, fold
 from hf_iod.errors import DatasetError
+from hf_iod.images import ImageSource
 
 # The format that labels the most images leads; among equals, one that has splits, then the one
 # with the most boxes, and then the first.
@@ -22,9 +22,12 @@ def read(tree: Tree, file: Path | None) -> Reading | None:
         tree.files.remove(path)
     if reading := _read_all(tree, file):
         reading.notes["unedited prediction files, left out"] += len(unedited)
+        reading.is_predicted = bool(file and guesses.is_unedited(file))
         return reading
     tree.files += unedited
-    return _read_all(tree, file) if unedited else None
+    if reading := _read_all(tree, file) if unedited else None:
+        reading.is_predicted = True
+    return reading
 
 
 def _read_all(tree: Tree, file: Path | None) -> Reading | None:

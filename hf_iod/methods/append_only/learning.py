@@ -1,231 +1,223 @@
-"""How append-only learns a task: find a branch that sees its objects, then solve its rows."""
+"""How append-only learns a task: a head for its new classes, and a copy of each updated head."""
 
-from collections import Counter
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Literal
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou
 
-from hf_iod.data.images import content_share
-from hf_iod.data.records import Box, Sample
-from hf_iod.data.splits import thinned
+from hf_iod.boxes import box_iou, cxcywh_to_xyxy
+from hf_iod.data.records import Sample
+from hf_iod.data.splits import hold_out, subsample
 from hf_iod.detectors.pinning import Pin, pin
-from hf_iod.errors import ModelError
-from hf_iod.hub.history import Task
-from hf_iod.methods.append_only.branch import train_branch
-from hf_iod.methods.append_only.examples import collect
-from hf_iod.methods.append_only.gate import MAX_LOOKS
-from hf_iod.methods.append_only.options import DEFAULT_LOOK, AppendOnlyOptions
-from hf_iod.methods.append_only.rows import Choice, Table, build_table, choose, solve_rows
-from hf_iod.methods.append_only.strangers import learn_strangers
-from hf_iod.methods.lesson import Lesson
-from hf_iod.methods.losses import to_corners
-from hf_iod.training.batches import fractions
-from hf_iod.training.frames import Frames
+from hf_iod.errors import DatasetError, ModelError
+from hf_iod.hub.manifest import Task
+from hf_iod.methods.append_only import class_summaries as summaries
+from hf_iod.methods.append_only.configuration import (
+    DEFAULT_SECOND_LOOK,
+    AppendOnlyOptions,
+    HeadRecord,
+    StatisticsRecord,
+    TaskStructure,
+    part_id,
+)
+from hf_iod.methods.append_only.examples import BACKGROUND, collect
+from hf_iod.methods.append_only.expert_training import (
+    extract_features,
+    schedule_for,
+    standardize_inputs,
+    train_expert,
+)
+from hf_iod.methods.append_only.heads import Head
+from hf_iod.methods.append_only.linear_training import Design, fit_classifier
+from hf_iod.methods.append_only.modeling import AppendOnlyDetector
+from hf_iod.methods.append_only.pooling import backbone_width
+from hf_iod.methods.append_only.updating import heads_to_update, update_head, with_some_negatives
+from hf_iod.modeling.features import Features
+from hf_iod.training.batches import normalized_boxes
+from hf_iod.training.task_data import TaskData
+from hf_iod.training.trainer import Trainer
 
-if TYPE_CHECKING:
-    from hf_iod.methods.append_only.model import AppendOnlyDetector
-
-TUNING_SHARE = 0.15
-ENOUGH_RECALL, AMPLE_RECALL = 90.0, 95.0
-LOW_AP, OBJECTS_TO_JUDGE = 80.0, 30
-WORTHWHILE_GAIN = 2.0  # points of AP
-NEW_PASS_MARGIN = 2.0  # points of recall that a branch must gain if no class makes it run yet
-SURVEY_IMAGES = 150
-ENOUGH_RIVALS = 4
-LOOK_FOR_UNKNOWNS = "look_for_unknowns"  # in a task's structure: the width of its embeddings
-STRANGERS = "strangers"  # in a task's structure: it has a row for them
-LARGEST_AN_IMAGE = 4  # objects that such a look learns from; unknowns that show are large too
-
-
-@dataclass
-class Attempt:
-    branch: int
-    table: Table
-    choice: Choice
-
-
-def learn_task(model: "AppendOnlyDetector", lesson: Lesson[AppendOnlyOptions]) -> Task:
-    if lesson.options.second_look not in (DEFAULT_LOOK, "none"):  # a wrong name must fail now
-        model.second_look(pin(lesson.options.second_look)[0])
-    recalls, familiar = _survey(model, lesson)
-    in_use = model.branches_in_use()
-    branch = max(recalls, key=lambda b: recalls[b] + NEW_PASS_MARGIN * (b in in_use))
-    lesson.decide(
-        f"{_name(branch).capitalize()} finds {recalls[branch]:.0f}% of the task's objects."
-    )
-    helper = _second_look(model, lesson, familiar)  # fetched now, so that no training is lost
-    existing = len(model.branches)
-    attempt = _best_attempt(model, lesson, branch, recalls[branch])
-    structure = {"branch": attempt.branch}
-    if attempt.branch > existing:
-        structure["rank"] = lesson.options.rank
-    if attempt.branch != 0 and not model.base_columns:
-        # A branch has learned these objects against their own backgrounds, so it needs no gate.
-        helper = _look_for_unknowns(model, lesson)
-        if helper:
-            structure[LOOK_FOR_UNKNOWNS] = model.second_look(helper).width
-    task = Task(classes=lesson.classes, structure=structure, helper=helper)
-    head = model.add_head(task)
-    weight, bias = solve_rows(attempt.table, attempt.choice)
-    head.rows.weight.copy_(weight)
-    head.rows.bias.copy_(bias)
-    lesson.trained.update(head.rows.parameters())
-    for label, name in enumerate(lesson.classes):
-        head.gaussians.fit(label, *attempt.table.positives(label))
-        if not head.gaussians.count[label]:
-            lesson.decide(
-                f"No box lies on any '{name}', so it will not be found. Try --adapt always."
-            )
-    if head.gated:
-        lesson.decide("These classes met few rivals, so a second look will check their boxes.")
-    if head.gate and helper:
-        look, find = model.second_look(helper), partial(model.queries, attempt.branch)
-        head.gate.fit(lesson, look, find, MAX_LOOKS if head.gated else LARGEST_AN_IMAGE)
-        misses_much = attempt.choice.ap is not None and attempt.choice.ap < LOW_AP
-        if (
-            misses_much
-            and not head.gated
-            and (row := learn_strangers(lesson, look, model.leftovers))
-        ):
-            head.strangers, task.structure[STRANGERS] = row.to(model.device), True
-            lesson.trained.update(row.parameters())
-            lesson.decide("Unlabelled things in these images will help to tell unknown objects.")
-    return task
+ENOUGH_RECALL = 0.8  # of the base on a task's objects, for a linear classifier to do
+TUNING_SHARE = 0.15  # of the training images, held out to calibrate
+WARM_START_SHARE = 2 / 3  # of the schedule, for an expert that starts from an earlier one
+_SURVEY_IMAGES, _MAX_TUNING_IMAGES = 48, 300
 
 
-def _name(branch: int) -> str:
-    return f"branch {branch}" if branch else "the base"
+def learn_task(
+    model: AppendOnlyDetector, data: TaskData, trainer: Trainer, options: AppendOnlyOptions
+) -> Task:
+    updates, structure = heads_to_update(model, data.classes), TaskStructure()
+    helper = updates[0][0].helper if updates else _second_look(model, trainer, options.second_look)
+    for index, (head, outputs) in enumerate(updates, 1):
+        own = TaskData(data.number, list(outputs), data.samples)
+        copy = update_head(model, head, part_id(data.number, index), own, outputs, trainer, options)
+        structure.heads.append(copy.record)
+    updated = {name for _, outputs in updates for name in outputs}
+    if new := [name for name in data.classes if name not in updated]:
+        own = TaskData(data.number, new, data.samples)
+        learn = _learn_expert if _needs_expert(model, own, trainer, options) else _learn_linear
+        statistics, head = learn(model, own, trainer, options, helper)
+        structure.statistics.append(statistics)
+        structure.heads.append(head.record)
+    learned = {name for record in structure.heads for name in record.columns}
+    classes = [name for name in data.classes if name in learned]
+    return Task(classes=classes, structure=structure.model_dump(), helper=helper)
 
 
-def _counts(box: Box, skip_difficult: bool) -> bool:
-    return not box.crowd and not (skip_difficult and box.difficult)
-
-
-def _survey(model: "AppendOnlyDetector", lesson: Lesson) -> tuple[dict[int, float], float]:
-    """Each branch's recall in percent; and the share of objects that the base has a name for."""
-    samples = thinned(lesson.with_objects(lesson.samples), SURVEY_IMAGES)
-    any_plain = any(_counts(box, True) for s in samples for box in s.only(lesson.classes).boxes)
-
-    def read(sample: Sample, frames: Frames) -> Tensor:
-        wanted = [box.name in lesson.classes and _counts(box, any_plain) for box in sample.boxes]
-        truth = to_corners(fractions(sample)[wanted]).to(lesson.run.device)
-        passes = [model.queries(branch, frames) for branch in range(len(model.branches) + 1)]
-        hits = [box_iou(truth, to_corners(queries.boxes[0].float())) > 0.5 for queries in passes]
-        named = hits[0] & (passes[0].base_logits[0].amax(1) > 0)
-        return torch.stack([each.any(1) for each in [*hits, named]], 1).cpu()
-
-    *recalls, familiar = (
-        torch.cat(lesson.store.map(read, samples, "surveying")).float().mean(0).tolist()
-    )
-    return {branch: 100 * recall for branch, recall in enumerate(recalls)}, familiar
-
-
-def _second_look(
-    model: "AppendOnlyDetector", lesson: Lesson[AppendOnlyOptions], familiar: float
-) -> Pin | None:
-    """Needed against the base's classes, which have no Gaussians; and where the base takes the
-    objects for something that it knows, while the rows meet next to no other class."""
-    rivals = len(model.history.manifest.classes) + len(lesson.classes) - 1
-    needed = model.base_columns or (rivals < ENOUGH_RIVALS and familiar > 0.8)
-    if not needed or lesson.options.second_look == "none":
-        return None
-    return pin(lesson.options.second_look)[0]
-
-
-def _look_for_unknowns(
-    model: "AppendOnlyDetector", lesson: Lesson[AppendOnlyOptions]
-) -> Pin | None:
-    """No known class depends on this, so being offline must not cost a trained branch."""
-    if lesson.options.second_look == "none":
+def _second_look(model: AppendOnlyDetector, trainer: Trainer, name: str) -> Pin | None:
+    if name == "none":
         return None
     try:
-        return model.second_look(pin(lesson.options.second_look)[0]).pin
+        return model.second_look(pin(name)[0]).pin
     except ModelError:
-        lesson.decide("No second look could be loaded: more missed objects will show as unknown.")
-        return None
-
-
-def _best_attempt(
-    model: "AppendOnlyDetector", lesson: Lesson[AppendOnlyOptions], branch: int, recall: float
-) -> Attempt:
-    adapt = lesson.options.adapt
-    tuning = [content_share(sample.image, "tuning") < TUNING_SHARE for sample in lesson.samples]
-    fitting = [sample for sample, held in zip(lesson.samples, tuning, strict=True) if not held]
-    if not lesson.with_objects(fitting):
-        tuning, fitting = [False] * len(tuning), lesson.samples
-    if adapt == "always":
-        lesson.decide("Training a new branch, as asked.")
-        return _attempt(model, lesson, _new_branch(model, lesson, branch, fitting), tuning)
-    present = _attempt(model, lesson, branch, tuning)
-    held_out = [sample for sample, held in zip(lesson.samples, tuning, strict=True) if held]
-    objects = sum(len(sample.only(lesson.classes).boxes) for sample in held_out)
-    wanted, reason = (False, "as asked") if adapt == "never" else _verdict(recall, present, objects)
-    lesson.decide(f"{'Trying a new branch' if wanted else 'No new branch'}: {reason}.")
-    if not wanted:
-        return present
-    trained_before = set(lesson.trained)
-    adapted = _attempt(model, lesson, _new_branch(model, lesson, branch, fitting), tuning)
-    before, after = present.choice.ap or 0.0, adapted.choice.ap or 0.0
-    keep = after >= before + WORTHWHILE_GAIN
-    lesson.decide(
-        f"The new branch is {'kept' if keep else 'dropped'}: on held-out training images, it "
-        f"takes AP from {before:.1f} to {after:.1f}."
+        if name != DEFAULT_SECOND_LOOK:
+            raise
+    trainer.note(
+        f"{name} could not be loaded, so this task uses the base's features alone, which is less "
+        "accurate. Learn it again when that model can be downloaded."
     )
-    if not keep:
-        model.drop_last_branch()
-        lesson.trained = trained_before
-    return adapted if keep else present
+    return None
 
 
-def _verdict(recall: float, present: Attempt, held_out_objects: int) -> tuple[bool, str]:
-    """Whether a new branch is worth its minutes, and why."""
-    ap = present.choice.ap
+def _needs_expert(
+    model: AppendOnlyDetector, data: TaskData, trainer: Trainer, options: AppendOnlyOptions
+) -> bool:
+    if options.adapt != "auto":
+        kind = "an expert" if options.adapt == "always" else "a classifier on the base's boxes"
+        trainer.note(f"Training {kind}, because of --adapt {options.adapt}.")
+        return options.adapt == "always"
+    recall = base_recall(model, data, trainer)
+    found = f"The base detects {recall:.0%} of these objects, under some name."
     if recall < ENOUGH_RECALL:
-        if ap is None:
-            return False, "there are too few objects to tell whether one would help"
-        return True, f"that is under {ENOUGH_RECALL:.0f}%"
-    # Among a hundred boxes, some land on an object by luck. Low AP gives such recall away.
-    if recall < AMPLE_RECALL and held_out_objects >= OBJECTS_TO_JUDGE and (ap or 0) < LOW_AP:
-        return True, f"that is barely enough, and AP on held-out training images is {ap or 0:.0f}"
-    return False, "that is enough"
+        trainer.note(
+            f"{found} That is under {ENOUGH_RECALL:.0%}, so a small detector (an expert) is "
+            "trained for them. --adapt never is quicker, and less accurate."
+        )
+    else:
+        trainer.note(
+            f"{found} So a classifier on its boxes is enough. If objects are missed, or boxes are "
+            "loose, try --adapt always."
+        )
+    return recall < ENOUGH_RECALL
 
 
-def _new_branch(
-    model: "AppendOnlyDetector", lesson: Lesson, parent: int, samples: list[Sample]
-) -> int:
-    number = model.add_branch(lesson.options.rank, len(lesson.classes))
-    branch, refiner = model.branches[-1], model.refiners[-1]
+def base_recall(model: AppendOnlyDetector, data: TaskData, trainer: Trainer) -> float:
+    """The mean over classes of the share of objects that a confident box of the base covers."""
+    per_class = max(_SURVEY_IMAGES // len(data.classes), 8)
+    samples = summaries.some_of_each_class(data.samples, data.classes, per_class, 100)
+
+    def read(sample: Sample, features: Features) -> Tensor:
+        queries = model.base_queries(features)
+        boxes = cxcywh_to_xyxy(queries.boxes[0, queries.objectness[0] > 0].float().cpu())
+        return (box_iou(cxcywh_to_xyxy(normalized_boxes(sample)), boxes) > 0.5).any(1)
+
+    covered = torch.cat(trainer.store.map(read, samples, "trying the base")).float()
+    objects = [box for sample in samples for box in sample.boxes]
+    recalls = []
+    for name in data.classes:
+        own = torch.tensor([box.name == name for box in objects])
+        plain = own & ~torch.tensor([box.difficult for box in objects])
+        recalls.append(covered[plain if plain.any() else own].mean())
+    return torch.stack(recalls).mean().item()
+
+
+def _learn_linear(
+    model: AppendOnlyDetector,
+    data: TaskData,
+    trainer: Trainer,
+    options: AppendOnlyOptions,
+    helper: Pin | None,
+) -> tuple[StatisticsRecord, Head]:
+    examples, features = collect(trainer, data, model.base_queries)
+    covered = set(examples.label.tolist()) - {BACKGROUND}
+    for label, name in enumerate(data.classes):
+        if label not in covered:
+            message = f"The base has no box on any '{name}'. Learn it with --adapt always."
+            if not covered:
+                raise DatasetError(f"{message} Nothing was saved.")
+            trainer.note(f"{message} It is left out of this task.")
+    # DINOv2 is slow, and its descriptors of these classes serve only against a later expert.
+    images = {"decoder": 200, "backbone": 200, "dinov2": 16}
+    statistics, head = _add_head(model, data, trainer, helper, "linear", images)
+    head.record.columns = {n: o for n, o in head.record.columns.items() if o in covered}
+    tuning = {sample.image for sample in _tuning_images(data.samples)}
+    held_out = torch.tensor([sample.image in tuning for sample in data.samples])[examples.image]
+    width = model.detector.transformer.width + 1
+    design = Design.of(examples, features.to(trainer.run.device), len(data.classes), width)
+    assert head.classifier
+    fit_classifier(head.classifier, design, held_out)
+    trainer.trained.update(head.classifier.parameters())
+    return statistics, head
+
+
+def _learn_expert(
+    model: AppendOnlyDetector,
+    data: TaskData,
+    trainer: Trainer,
+    options: AppendOnlyOptions,
+    helper: Pin | None,
+) -> tuple[StatisticsRecord, Head]:
+    earlier = [head for head in model.heads.values() if head.expert and head.helper == helper]
+    parent = max(earlier, key=lambda head: head.record.images, default=None)
+    data, inputs = with_some_negatives(data), partial(model.expert_inputs, helper=helper)
+    extract_features(trainer.store, inputs, data.samples)
+    images = {"backbone": 200, "dinov2": 200}
+    statistics, head = _add_head(model, data, trainer, helper, "expert", images)
+    assert head.expert
     if parent:
-        branch.start_from(model.branches[parent - 1])
-    train_branch(branch, lesson, samples)
-    refiner.fit(lesson, branch, samples)
-    lesson.trained.update(refiner.parameters())
-    return number
+        shared = parent.expert.state_dict()
+        own = [name for name in shared if name.startswith(("predictors", "calibration"))]
+        head.expert.load_state_dict({k: v for k, v in shared.items() if k not in own}, strict=False)
+    else:
+        standardize_inputs(head.expert, inputs, trainer.store, data.positives)
+    schedule = schedule_for(data, options, trainer, WARM_START_SHARE if parent else 1)
+    held_out = subsample(_tuning_images(data.samples), _MAX_TUNING_IMAGES)
+    train_expert(trainer, "expert", head.expert, inputs, data, data.columns(), held_out, schedule)
+    return statistics, head
 
 
-def _attempt(
-    model: "AppendOnlyDetector", lesson: Lesson, branch: int, tuning: list[bool]
-) -> Attempt:
-    table = build_table(
-        *collect(lesson, partial(model.queries, branch)),
-        torch.tensor(tuning),
-        [(head.gaussians, head.branch == branch) for head in model.heads],
-        (len(lesson.classes), model.decoder_width),
-        lesson.generator(),
-        lesson.run.device,
+def _tuning_images(samples: list[Sample]) -> list[Sample]:
+    return hold_out(samples, TUNING_SHARE, "tuning")[1]
+
+
+def _add_head(
+    model: AppendOnlyDetector,
+    data: TaskData,
+    trainer: Trainer,
+    helper: Pin | None,
+    kind: Literal["linear", "expert"],
+    images_per_class: dict[str, int],
+) -> tuple[StatisticsRecord, Head]:
+    """An untrained head, with its prototypes and the statistics of the descriptors named."""
+    look = model.second_look(helper) if helper else None
+    id_, count, dinov2_width = part_id(data.number, 0), len(data.classes), look.width if look else 0
+    widths = {
+        "decoder": model.detector.transformer.width + 1,
+        "backbone": backbone_width(model.detector.backbone.channels),
+        "dinov2": 5 * dinov2_width,
+    }
+    widths = {name: widths[name] for name in images_per_class if widths[name]}
+    record = StatisticsRecord(id=id_, classes=count, widths=widths)
+    for name, statistics in model.add_statistics(record).items():
+        most = min(images_per_class[name], max(summaries.MAX_IMAGES // count, 8))
+        samples = summaries.some_of_each_class(data.samples, data.classes, most)
+        describe = partial(summaries.describe_boxes, model, name, helper)
+        described = summaries.describe_objects(trainer.store, samples, data.columns(), describe)
+        summaries.fit_statistics(statistics, *described)
+    head = model.add_head(
+        HeadRecord(
+            id=id_,
+            kind=kind,
+            statistics=id_,
+            outputs=count,
+            columns=data.columns(),
+            images=len(data.positives),
+            dinov2_width=dinov2_width,
+            prototypes=list(range(count)) if look else [],
+        ),
+        helper,
     )
-    columns = lesson.columns()
-    held_out = (
-        box
-        for sample, held in zip(lesson.samples, tuning, strict=True)
-        if held
-        for box in sample.boxes
-    )
-    objects = Counter(
-        columns[box.name] for box in held_out if box.name in columns and not box.crowd
-    )
-    return Attempt(branch, table, choose(table, objects))
+    if look:
+        head.prototypes.copy_(summaries.fit_prototypes(trainer.store, look, data))
+    return record, head

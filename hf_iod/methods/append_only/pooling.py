@@ -1,31 +1,51 @@
-"""What the backbone sees inside a box: the detail that a decoder's output has dropped."""
-
-from collections.abc import Sequence
+"""Descriptors: frozen features pooled inside boxes, which are normalized cxcywh, [B, Q, 4]."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
 from hf_iod.detectors.transformer import Queries
+from hf_iod.methods.append_only.second_look import TAPS
 
-GRIDS = (3, 2)  # bins a side, on the stride-8 and the stride-16 map
-SAMPLES = 4  # a side of each bin
-
-
-def pooled_width(channels: Sequence[int]) -> int:
-    return sum(count * side**2 for count, side in zip(channels[-3:], GRIDS, strict=False))
+BACKBONE_BINS = (3, 2)  # a side, on the backbone's finest and middle map
+_SAMPLES = 4  # a side of each bin
 
 
-def pool(maps: list[Tensor], boxes: Tensor) -> Tensor:
-    """[B, Q, 4] to [B, Q, pooled_width]. Each level has unit length, whatever the lighting."""
+def backbone_width(channels: list[int]) -> int:
+    return sum(count * side**2 for count, side in zip(channels[-3:], BACKBONE_BINS, strict=False))
+
+
+def pool_backbone(maps: list[Tensor], boxes: Tensor) -> Tensor:
+    """[B, Q, backbone_width]. Each level has unit length, whatever the lighting."""
     levels = []
-    for features, side in zip(maps[-3:], GRIDS, strict=False):
-        bins = align(features.float(), boxes.float(), side).flatten(2)
+    for features, side in zip(maps[-3:], BACKBONE_BINS, strict=False):
+        bins = roi_align(features.float(), boxes.float(), side).flatten(2)
         levels.append(normalize(bins.abs().sqrt().copysign(bins), dim=-1))
     return torch.cat(levels, -1)
 
 
-def align(features: Tensor, boxes: Tensor, side: int) -> Tensor:
+def pool_dinov2(tokens: Tensor, boxes: Tensor, stride: int, size_wh: tuple[int, int]) -> Tensor:
+    """[B, Q, 5 x DINOv2's width]: its last layer's mean, then 2 x 2 bins of the tap before."""
+    # The map also covers the padding that makes the image a whole number of cells.
+    covered = boxes.new_tensor(tokens.shape[:1:-1], dtype=torch.float32) * stride
+    boxes = boxes.float() * (covered.new_tensor(size_wh) / covered).repeat(2)
+    *_, earlier, last = tokens.chunk(TAPS, 1)
+    bins = roi_align(last.float(), boxes, 1), roi_align(earlier.float(), boxes, 2)
+    return torch.cat([normalize(each.flatten(2), dim=-1) for each in bins], -1)
+
+
+def describe_decoder(queries: Queries) -> Tensor:
+    """[B, Q, D + 1]: the decoder's output and the objectness, at about unit length."""
+    joined = torch.cat([queries.hidden, queries.objectness[..., None].clamp(-8, 8) / 2], -1)
+    return joined.float() / queries.hidden.shape[-1] ** 0.5
+
+
+def describe_queries(queries: Queries, maps: list[Tensor]) -> Tensor:
+    """What a linear classifier reads. The pooled features have detail that a decoder drops."""
+    return torch.cat([describe_decoder(queries), pool_backbone(maps, queries.boxes)], -1)
+
+
+def roi_align(features: Tensor, boxes: Tensor, side: int) -> Tensor:
     """RoIAlign, [B, Q, side * side, C], as a weighted lookup: torchvision's is 10 times slower."""
     batch, channels, height, width = features.shape
     columns, x_weights = _taps(boxes[..., 0], boxes[..., 2], side, width)
@@ -34,7 +54,7 @@ def align(features: Tensor, boxes: Tensor, side: int) -> Tensor:
     # [B, Q, bin row, bin column, row tap, column tap]
     cells = rows[..., :, None, :, None] * width + columns[..., None, :, None, :]
     weights = y_weights[..., :, None, :, None] * x_weights[..., None, :, None, :]
-    table, taps = features.permute(0, 2, 3, 1).reshape(-1, channels), (2 * SAMPLES) ** 2
+    table, taps = features.permute(0, 2, 3, 1).reshape(-1, channels), (2 * _SAMPLES) ** 2
     bins = embedding_bag(
         cells.view(-1, taps), table, per_sample_weights=weights.view(-1, taps), mode="sum"
     )
@@ -42,16 +62,10 @@ def align(features: Tensor, boxes: Tensor, side: int) -> Tensor:
 
 
 def _taps(centre: Tensor, size: Tensor, side: int, cells: int) -> tuple[Tensor, Tensor]:
-    """On one axis, the cells that each bin reads and their weights: [B, Q, side, 2 * SAMPLES]."""
-    offsets = (torch.arange(side * SAMPLES, device=centre.device) + 0.5) / (side * SAMPLES) - 0.5
+    """On one axis, the cells that each bin reads and their weights: [B, Q, side, 2 * _SAMPLES]."""
+    offsets = (torch.arange(side * _SAMPLES, device=centre.device) + 0.5) / (side * _SAMPLES) - 0.5
     points = (centre[..., None] + size[..., None] * offsets).nan_to_num() * cells - 0.5
-    points = points.clamp(0, cells - 1).unflatten(-1, (side, SAMPLES))
+    points = points.clamp(0, cells - 1).unflatten(-1, (side, _SAMPLES))
     low = points.floor()
     indices = torch.cat([low, (low + 1).clamp(max=cells - 1)], -1).long()
-    return indices, torch.cat([low + 1 - points, points - low], -1) / SAMPLES
-
-
-def describe(queries: Queries, maps: list[Tensor]) -> Tensor:
-    """What a class's row reads: the decoder's output, the objectness, then the pooled features."""
-    hidden = torch.cat([queries.hidden, queries.objectness[..., None].clamp(-8, 8) / 2], -1).float()
-    return torch.cat([hidden / queries.hidden.shape[-1] ** 0.5, pool(maps, queries.boxes)], -1)
+    return indices, torch.cat([low + 1 - points, points - low], -1) / _SAMPLES

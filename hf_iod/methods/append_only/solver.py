@@ -12,16 +12,21 @@ _START_BIAS = -4.0
 
 
 def solve(
-    features: Tensor, wanted: Tensor, weights: Tensor, spread: Tensor
+    features: Tensor,
+    targets: Tensor,
+    weights: Tensor,
+    spread: Tensor,
+    offsets: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Minimise the weighted, summed log loss of each of K problems, under a Gaussian prior.
 
-    `features` is [N, F] and centred; `wanted` and `weights` are [K, N]; `spread`, [K, F], is the
-    prior's deviation for each coefficient. Returns the coefficients [K, F] and the biases [K].
+    `features` is [N, F] and centred; `targets` and `weights` are [K, N]; `spread`, [K, F], is the
+    prior's deviation for each coefficient. `offsets`, [K, N], are added to the logits.
+    Returns the coefficients [K, F] and the biases [K].
     """
 
     def gradient_at(point: Tensor, logits: Tensor) -> Tensor:
-        errors = (logits.sigmoid() - wanted) * weights
+        errors = (logits.sigmoid() - targets) * weights
         return torch.cat(
             [
                 (errors @ features) * spread + point[:, :-1],
@@ -31,17 +36,18 @@ def solve(
         )
 
     # The unknowns are in units of the prior, whose penalty is then half their squared length.
-    point = features.new_zeros(len(wanted), features.shape[1] + 1)
-    logits = torch.full_like(wanted, _START_BIAS)
+    point = features.new_zeros(len(targets), features.shape[1] + 1)
+    start = _START_BIAS if offsets is None else 0
+    logits = torch.full_like(targets, start) if offsets is None else offsets
     gradient, history = gradient_at(point, logits), deque[tuple[Tensor, Tensor]](maxlen=MEMORY)
     for _ in range(ITERATIONS):
         direction = _direction(gradient, history)
         change = (features @ (direction[:, :-1] * spread).T).T + _BIAS_SCALE * direction[:, -1:]
-        length = _step_length(logits, change, wanted, weights, point[:, :-1], direction[:, :-1])
+        length = _step_length(logits, change, targets, weights, point[:, :-1], direction[:, :-1])
         point, logits = point + length * direction, logits + length * change
         gradient, previous = gradient_at(point, logits), gradient
         history.append((length * direction, gradient - previous))
-    return point[:, :-1] * spread, _BIAS_SCALE * point[:, -1] + _START_BIAS
+    return point[:, :-1] * spread, _BIAS_SCALE * point[:, -1] + start
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:
@@ -53,23 +59,25 @@ def _direction(gradient: Tensor, history: deque[tuple[Tensor, Tensor]]) -> Tenso
     if not history:
         return -gradient / gradient.norm(dim=1, keepdim=True).clamp(min=1e-12)
     direction, used = -gradient, []
-    for step, turn in reversed(history):
-        curvature = _dot(step, turn)
+    for step, gradient_change in reversed(history):
+        curvature = _dot(step, gradient_change)
         inverse = torch.where(curvature > 1e-10, 1 / curvature, 0)
         share = inverse * _dot(step, direction)
-        direction = direction - share * turn
-        used.append((step, turn, inverse, share))
-    step, turn = history[-1]
-    direction = direction * (_dot(step, turn) / _dot(turn, turn).clamp(min=1e-12)).clamp(1e-8, 1)
-    for step, turn, inverse, share in reversed(used):
-        direction = direction + (share - inverse * _dot(turn, direction)) * step
+        direction = direction - share * gradient_change
+        used.append((step, gradient_change, inverse, share))
+    step, gradient_change = history[-1]
+    direction = direction * (
+        _dot(step, gradient_change) / _dot(gradient_change, gradient_change).clamp(min=1e-12)
+    ).clamp(1e-8, 1)
+    for step, gradient_change, inverse, share in reversed(used):
+        direction = direction + (share - inverse * _dot(gradient_change, direction)) * step
     return direction
 
 
 def _step_length(
     logits: Tensor,
     change: Tensor,
-    wanted: Tensor,
+    targets: Tensor,
     weights: Tensor,
     point: Tensor,
     direction: Tensor,
@@ -80,7 +88,7 @@ def _step_length(
     low, high = torch.zeros_like(length), torch.full_like(length, 16)
     for _ in range(4):
         p = (logits + length * change).sigmoid()
-        slope = _dot(p - wanted, weighted) + along + length * squared
+        slope = _dot(p - targets, weighted) + along + length * squared
         curvature = _dot(p * (1 - p) * change, weighted) + squared + 1e-12
         low, high = torch.where(slope < 0, length, low), torch.where(slope < 0, high, length)
         newton = length - slope / curvature

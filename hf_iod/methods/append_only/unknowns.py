@@ -1,96 +1,98 @@
-"""Unknown objects: a whole thing that the branches see, and that no known class accounts for.
+"""Unknown objects: one logistic model over a few signals about each box.
 
-A branch is taught to ignore what is not labelled, but still scores such objects far above the
-background of its domain, where the base also fires on people and furniture. Most other leftover
-boxes are small known objects that were missed, things cut by the frame, or groups of known objects.
-A larger known object that was missed is given away by a second look: it resembles its class.
+An expert's objectness is not punished for unlabelled things, so it fires on objects of other
+classes in its domain. Most other boxes that no class claims are missed known objects, groups of
+them, or scenery; the remaining signals tell those apart. Boxes are one image's, normalized xyxy.
 """
 
 from collections.abc import Callable
-from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_area, box_iou, nms
 
-from hf_iod.detectors.transformer import Queries
-from hf_iod.methods.leftovers import logit_of
-from hf_iod.methods.losses import to_corners
-from hf_iod.methods.postprocess import on_top
+from hf_iod.boxes import box_area, box_ioa, box_iou
+from hf_iod.modeling.logits import ABSENT
+from hf_iod.modeling.postprocess import lies_on
 
-BRANCH_SHARE = 0.75  # in the geometric mean of the branches' objectness and the base's
-FULL_SIZE = 0.25  # of the image's side; smaller boxes are trusted in proportion
-CUT_BY_FRAME = 0.7  # for each side that touches the frame
-GAIN = 1.45  # sets where a score of 0.5 falls
-MAX_LOOKS, WORTH_A_LOOK = 10, 0.15
-_HALF_WAY, _SHARPNESS = 0.85, 15.0  # in radii of the nearest known class
-_STRANGER = 1.2  # the factor for a box that resembles no known class; half of it without a look
-_CONTRAST_GAIN = 1.35  # sets where a score of 0.5 falls for a task with a row of strangers
-
-Look = Callable[[int, Tensor], Tensor]
-"""An image's index and boxes [N, 4], to how unlike every known class each box is."""
-
-
-def leftover_scores(
-    base: Queries | None, branches: list[Queries], boxes: Tensor, logits: Tensor
-) -> Tensor:
-    """[B, Q] for the model's `boxes` and `logits`, from whichever transformers were run."""
-    images = enumerate(zip(boxes, logits, strict=True))
-    return torch.stack([_leftover(base, branches, image, *own) for image, own in images])
+# Fitted on training images by benchmarks/unknown_weights.py.
+WEIGHTS = {
+    "expert objectness": 0.5,
+    "base objectness": 0.4,
+    "unclaimed": 3.1,
+    "holds no known object": 1.3,
+    "size": 1.4,
+    "sides on the frame": -0.9,
+    "similarity": 5.6,
+    "claimed but distant": 3.3,
+    "bias": -1.0,
+}
+_CANDIDATES = 300
 
 
-def unknown_logits(logits: Tensor, boxes: Tensor, scores: Tensor, look: Look | None) -> Tensor:
-    if look:
-        images = enumerate(zip(boxes, logits, scores, strict=True))
-        scores = scores * torch.stack([_factors(partial(look, i), *own) for i, own in images])
-    return logit_of(torch.tanh(GAIN * scores).log())
+class Scene(NamedTuple):
+    """All of a model's queries."""
+
+    boxes: Tensor  # [Q, 4]
+    objectness: Tensor  # [Q], from 0 to 1
+    of_base: Tensor  # [Q], whether a query is the base's
+    known: Tensor  # [Q], the best score of a known class
 
 
-def unlikeness(radii: Tensor, stranger_logits: Tensor | None) -> Tensor:
-    """From each box's distance to a task's nearest class, and the task's row of strangers."""
-    far = torch.sigmoid(_SHARPNESS * (radii - _HALF_WAY))
-    if stranger_logits is None:
-        return far
-    return far.sqrt() * _CONTRAST_GAIN * stranger_logits.float().sigmoid()
+class Familiarity(NamedTuple):
+    """Of boxes to the nearest class's mean. Both are 1 for a typical object of that class."""
+
+    similarity: Tensor
+    distance: Tensor
 
 
-def worth_a_look(boxes: Tensor, logits: Tensor, score: Tensor) -> Tensor:
-    """Indices of one image's best leftovers: one box a thing, and none on a known object."""
-    corners = to_corners(boxes.float())
-    score = score * ~(on_top(corners, corners) & (logits.amax(1) > 0)).any(1)
-    chosen = nms(corners, score, 0.5)[:MAX_LOOKS]
-    return chosen[score[chosen] > WORTH_A_LOOK]
+def unknown_logits(scene: Scene, familiarity: Callable[[Tensor], Familiarity | None]) -> Tensor:
+    """[Q]"""
+    if scene.of_base.all():  # with no expert, the base's objectness is all that there is to go by
+        claimed = (lies_on(scene.boxes, scene.boxes) * scene.known).amax(1)
+        return (scene.objectness * (1 - claimed)).logit(1e-6)
+    chosen = candidates(scene)
+    evidence = signals(scene, chosen, familiarity(scene.boxes[chosen]))
+    logits = sum(WEIGHTS[name] * value for name, value in evidence.items())
+    # Boxes on one object share most signals, so their own objectness breaks the tie.
+    logits = logits + 0.01 * scene.objectness[chosen] * ~scene.of_base[chosen]
+    return torch.full_like(scene.objectness, ABSENT).index_copy(0, chosen, logits)
 
 
-def _factors(
-    look: Callable[[Tensor], Tensor], boxes: Tensor, logits: Tensor, score: Tensor
-) -> Tensor:
-    """One look serves all the boxes on a thing."""
-    chosen, corners = worth_a_look(boxes, logits, score), to_corners(boxes.float())
-    if not len(chosen):
-        return torch.full_like(score, _STRANGER / 2)
-    iou, nearest = box_iou(corners, corners[chosen]).nan_to_num().max(1)
-    return _STRANGER * torch.where(iou > 0.5, look(boxes[chosen])[nearest], 0.5)
+def candidates(scene: Scene) -> Tensor:
+    return scene.objectness.topk(min(_CANDIDATES, len(scene.objectness))).indices
 
 
-def _leftover(
-    base: Queries | None, branches: list[Queries], image: int, boxes: Tensor, logits: Tensor
-) -> Tensor:
-    corners = to_corners(boxes.float())
+def signals(scene: Scene, chosen: Tensor, familiarity: Familiarity | None) -> dict[str, Tensor]:
+    boxes = scene.boxes[chosen]
+    iou, on = box_iou(boxes, scene.boxes), lies_on(boxes, scene.boxes)
+    support = (iou > 0.5) * iou * scene.objectness
+    claimed = (on * scene.known).amax(1)
+    held = ((box_ioa(scene.boxes, boxes).T > 0.7) * ~on * scene.known).amax(1)
+    ones = torch.ones_like(claimed)
+    similarity, distance = familiarity or (0.9 * ones, ones)
+    return {
+        "expert objectness": _log((support * ~scene.of_base).amax(1)),
+        "base objectness": _log((support * scene.of_base).amax(1)),
+        "unclaimed": _log(1 - claimed),
+        "holds no known object": _log(1 - held),
+        "size": _log(box_area(boxes).sqrt()),
+        "sides on the frame": ((boxes < 0.01) | (boxes > 0.99)).sum(1).float(),
+        "similarity": similarity.clamp(max=1.1),
+        "claimed but distant": claimed * _log(distance),
+        "bias": ones,
+    }
 
-    def support(passes: list[Queries]) -> Tensor:
-        """The best objectness of any box on the same thing; a box that agrees less counts less."""
-        theirs = to_corners(torch.cat([queries.boxes[image] for queries in passes]).float())
-        objectness = torch.cat([queries.objectness[image] for queries in passes]).float().sigmoid()
-        iou = box_iou(corners, theirs).nan_to_num()
-        return ((iou > 0.5) * iou**0.25 * objectness).amax(1).clamp(min=1e-3)
 
-    if base is not None and branches:
-        objectness = support(branches) ** BRANCH_SHARE * support([base]) ** (1 - BRANCH_SHARE)
-    else:
-        objectness = support(branches if base is None else [base])
-    size = (box_area(corners).sqrt() / FULL_SIZE).clamp(1e-3, 1)
-    whole = CUT_BY_FRAME ** ((corners < 0.01) | (corners > 0.99)).sum(1)
-    contains = on_top(corners, corners).T & (box_iou(corners, corners) < 0.4)
-    alone = 1 - (contains * logits.float().amax(1).sigmoid()).amax(1) / 2
-    return objectness * size * whole * alone
+def familiarity_of(descriptors: Tensor, means: Tensor) -> Familiarity:
+    """For DINOv2 descriptors [N, width], whose two parts each have unit length."""
+    last_layer = descriptors.shape[1] // 5
+    own, theirs = descriptors[:, :last_layer], means[:, :last_layer]
+    # For unit vectors, a class's mean alone gives its typical similarity and squared distance.
+    similarity = own @ theirs.T / theirs.square().sum(1).clamp(min=1e-6)
+    spread = (2 - means.square().sum(1)).clamp(min=0.3)
+    return Familiarity(similarity.amax(1), (torch.cdist(descriptors, means) ** 2 / spread).amin(1))
+
+
+def _log(value: Tensor) -> Tensor:
+    return value.clamp(min=0.01).log()

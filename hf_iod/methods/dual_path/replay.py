@@ -1,29 +1,11 @@
-"""Pseudo-feature replay: a Gaussian for each class at each stage, and the loss on its samples."""
+"""Pseudo-feature replay: fitting each class's Gaussian, and the loss on its samples."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
+from hf_iod.methods.dual_path.modeling import ClassGaussians
 from hf_iod.training.run import Run
-
-
-class ClassGaussians(nn.Module):
-    """One task's classes at one stage. A class that no feature was given to has count 0."""
-
-    count: Tensor
-    mean: Tensor
-    factor: Tensor  # Cholesky factors of the covariances
-
-    def __init__(self, classes: int, width: int) -> None:
-        super().__init__()
-        self.register_buffer("count", torch.zeros(classes))
-        self.register_buffer("mean", torch.zeros(classes, width))
-        self.register_buffer("factor", torch.zeros(classes, width, width))
-
-    def sample(self, per_class: int, generator: torch.Generator) -> Tensor:
-        """[classes, per_class, D]"""
-        noise = torch.randn(len(self.mean), per_class, self.mean.shape[1], generator=generator)
-        return self.mean[:, None] + noise.to(self.mean) @ self.factor.mT
 
 
 class Moments:
@@ -47,7 +29,7 @@ class Moments:
             self.second[label] += mine.T @ mine
 
     def store(self, run: Run) -> None:
-        count, first, second = map(run.total, (self.count, self.first, self.second))
+        count, first, second = map(run.all_reduce, (self.count, self.first, self.second))
         n, width = count.clamp(min=1)[:, None, None], first.shape[1]
         mean = first[:, :, None] / n
         covariance = (second - n * mean @ mean.mT) / (n - 1).clamp(min=1)

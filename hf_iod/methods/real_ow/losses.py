@@ -14,9 +14,9 @@ def gated_sparsity(up_norms: Tensor, down_norms: Tensor, gamma: float) -> Tensor
 
 def distillation(features: Tensor, previous: Tensor) -> Tensor:
     """Eq. 2: cross-entropy between channel distributions, [B, positions, C], summed over images."""
-    wanted = (previous.detach().float() / DISTILLATION_TEMPERATURE).softmax(-1)
-    found = (features.float() / DISTILLATION_TEMPERATURE).log_softmax(-1)
-    return -(wanted * found).sum(-1).mean(-1).sum()
+    teacher = (previous.detach().float() / DISTILLATION_TEMPERATURE).softmax(-1)
+    student = (features.float() / DISTILLATION_TEMPERATURE).log_softmax(-1)
+    return -(teacher * student).sum(-1).mean(-1).sum()
 
 
 def layer_orthogonality(gates: Tensor, earlier_strengths: Tensor) -> Tensor:

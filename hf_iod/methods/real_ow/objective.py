@@ -3,42 +3,39 @@
 import copy
 from collections.abc import Sequence
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
 from hf_iod.data.records import Sample
 from hf_iod.detectors.transformer import Queries
-from hf_iod.methods.losses import (
+from hf_iod.methods.real_ow import losses
+from hf_iod.methods.real_ow.adapters import normalised
+from hf_iod.methods.real_ow.configuration import RealOwOptions
+from hf_iod.methods.real_ow.modeling import RealOwDetector
+from hf_iod.methods.real_ow.objectness import moments, sums_of
+from hf_iod.methods.real_ow.unknowns import Unknowns
+from hf_iod.training.batches import BatchLoader, Group, Target
+from hf_iod.training.loop import Objective, Step
+from hf_iod.training.losses import (
+    Losses,
     Matches,
-    Terms,
-    add_up,
     box_losses,
     class_loss,
     match,
     set_loss,
+    sum_losses,
 )
-from hf_iod.methods.real_ow import losses
-from hf_iod.methods.real_ow.adapters import normalised
-from hf_iod.methods.real_ow.objectness import moments, sums_of
-from hf_iod.methods.real_ow.options import RealOwOptions
-from hf_iod.methods.real_ow.unknowns import Unknowns
-from hf_iod.training.batches import Feeder, Group, Target
-from hf_iod.training.loop import Objective, Step
-
-if TYPE_CHECKING:
-    from hf_iod.methods.real_ow.model import RealOwDetector
 
 
 class RealOwObjective(Objective):
-    def __init__(self, model: "RealOwDetector", feeder: Feeder, options: RealOwOptions) -> None:
+    def __init__(self, model: RealOwDetector, loader: BatchLoader, options: RealOwOptions) -> None:
         super().__init__()
-        self.model, self.feeder, self.options = model, feeder, options
+        self.model, self.loader, self.options = model, loader, options
         distils = len(model.passes.specific) > 1 and options.distillation_weight > 0
         # In a list, so that it is neither checkpointed nor synchronised.
         self._teacher = [self._previous_adapters()] if distils else []
-        self.unknowns = Unknowns(model, feeder.store.run, options.objectness)
+        self.unknowns = Unknowns(model, loader.store.run, options.objectness)
 
     def _previous_adapters(self) -> nn.Module:
         passes = self.model.passes
@@ -47,13 +44,13 @@ class RealOwObjective(Objective):
         shared = {id(t): t for t in chain(holder.parameters(), holder.buffers()) if t not in moving}
         return copy.deepcopy(holder, shared)
 
-    def forward(self, part: Sequence[Sample], step: Step) -> Terms:
+    def forward(self, part: Sequence[Sample], step: Step) -> Losses:
         options = self.options
         cycle = options.learning_steps + options.consolidation_steps
         learning = step.index % cycle < options.learning_steps
         by_object, by_image, sums = [], [], []
-        for group in self.feeder.groups(part, step):
-            maps = self.feeder.maps(group)
+        for group in self.loader.groups(part, step):
+            maps = self.loader.maps(group)
             queries = self.model.passes.decode(maps)
             logits = self.model.latest_head()(queries.hidden)
             matches = match(logits, queries.boxes, group.targets)
@@ -67,8 +64,8 @@ class RealOwObjective(Objective):
                 )
                 by_image.append({"margin": options.margin_weight * margin})
             by_image.append(self._distillation(group, maps, queries))
-        terms = add_up(by_object, self.feeder.object_count(step.batch))
-        terms |= add_up(by_image, len(step.batch))
+        terms = sum_losses(by_object, self.loader.object_count(step.batch))
+        terms |= sum_losses(by_image, len(step.batch))
         terms |= {name: step.share * value for name, value in self._adapter_losses().items()}
         if not learning:
             terms["kl"] = options.kl_weight * self._kl(torch.stack(sums).sum(0))
@@ -76,7 +73,7 @@ class RealOwObjective(Objective):
 
     def _learning(
         self, queries: Queries, logits: Tensor, matches: Matches, targets: list[Target]
-    ) -> Terms:
+    ) -> Losses:
         model = self.model
         terms = {"focal": class_loss(logits, matches)} | box_losses(queries.boxes, matches)
         terms |= self.unknowns.losses(queries.hidden, matches)
@@ -85,7 +82,7 @@ class RealOwObjective(Objective):
             terms |= set_loss(first, queries.token_boxes, targets, prefix="proposal ")
         return terms
 
-    def _distillation(self, group: Group, maps: list[Tensor], queries: Queries) -> Terms:
+    def _distillation(self, group: Group, maps: list[Tensor], queries: Queries) -> Losses:
         if not self._teacher:
             return {}
         in_backbone = self.model.passes.general_in_backbone
@@ -97,7 +94,7 @@ class RealOwObjective(Objective):
             pair = [each.encoder_features() for each in (queries, before)]
         return {"distillation": self.options.distillation_weight * losses.distillation(*pair)}
 
-    def _adapter_losses(self) -> Terms:
+    def _adapter_losses(self) -> Losses:
         passes, options = self.model.passes, self.options
         norms = passes.general.up_norms(), passes.general.down_norms()
         overlap = losses.layer_orthogonality(normalised(passes.gates[-1]), passes.strengths()[:-1])
@@ -108,9 +105,9 @@ class RealOwObjective(Objective):
 
     def _kl(self, mine: Tensor) -> Tensor:
         """The value is for the queries of all processes; the gradient is for this one's."""
-        run, prior = self.feeder.store.run, self.model.all_queries
-        processes = run.accelerator.num_processes
-        sums = run.total(mine) + processes * (mine - mine.detach())
+        run, prior = self.loader.store.run, self.model.all_queries
+        processes = run.world_size
+        sums = run.all_reduce(mine) + processes * (mine - mine.detach())
         value = losses.gaussian_kl(*moments(sums), prior.mean, prior.variance)
         return value / (processes * run.options.gradient_accumulation_steps)
 

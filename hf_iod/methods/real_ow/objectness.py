@@ -39,7 +39,7 @@ class RunningGaussian(nn.Module):
 
     def distance(self, features: Tensor, beta: float) -> Tensor:
         """CG-NLL. With beta = 0 it is the squared Mahalanobis distance."""
-        squared = ((features.float() - self.mean) ** 2 / self.variance).sum(-1)
+        squared = ((features.float() - self.mean.float()) ** 2 / self.variance.float()).sum(-1)
         return squared / self.calibration(beta)
 
     def log_objectness(self, features: Tensor, beta: float) -> Tensor:

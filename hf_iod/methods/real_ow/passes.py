@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from hf_iod.detectors.detector import Detector
 from hf_iod.detectors.transformer import Queries
-from hf_iod.methods.heads import GrowingHead
 from hf_iod.methods.real_ow.adapters import GENERAL, AdapterSet, activate_all, normalised
-from hf_iod.training.frames import Frames
+from hf_iod.modeling.features import Features
+from hf_iod.modeling.heads import GrowingHead
 
 _GATES_IN_USE = threading.Lock()  # PEFT keeps an adapter's scale on its layer
 
@@ -49,7 +49,7 @@ class Passes(nn.Module):
         gates = 0.5 + torch.rand(len(self.specific[-1].layers))
         self.gates.append(nn.Parameter(gates, requires_grad=False))
         if self.proposal_head:
-            self.proposal_head.grow(class_count, self.transformer.proposal_row())
+            self.proposal_head.grow(class_count, self.transformer.proposal_weight())
 
     @property
     def separate(self) -> bool:
@@ -86,5 +86,5 @@ class Passes(nn.Module):
         passes = [*(self.decode(maps, task, latest.encoded) for task in earlier), latest]
         return Queries.of(lambda n: torch.cat([getattr(each, n) for each in passes], 1))
 
-    def read_latest(self, frames: Frames) -> Queries:
-        return self.decode(frames.maps)
+    def read_latest(self, features: Features) -> Queries:
+        return self.decode(features.maps)

@@ -1,19 +1,15 @@
 """Teaching the unknown logit: a query with no object takes its objectness as a soft target."""
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 from torchvision.ops import sigmoid_focal_loss
 
-from hf_iod.methods.heads import HeadObjective
-from hf_iod.methods.losses import ALPHA, Matches, Terms
+from hf_iod.methods.real_ow.configuration import RealOwOptions
+from hf_iod.methods.real_ow.modeling import RealOwDetector
 from hf_iod.methods.real_ow.objectness import sums_of
-from hf_iod.methods.real_ow.options import RealOwOptions
+from hf_iod.training.heads import HeadObjective
+from hf_iod.training.losses import ALPHA, Losses, Matches
 from hf_iod.training.run import Run
-
-if TYPE_CHECKING:
-    from hf_iod.methods.real_ow.model import RealOwDetector
 
 OBJECTNESS_WEIGHT, UNKNOWN_WEIGHT = 8e-4, 0.1  # PROB's
 
@@ -21,7 +17,7 @@ OBJECTNESS_WEIGHT, UNKNOWN_WEIGHT = 8e-4, 0.1  # PROB's
 class Unknowns:
     """The two losses, and the upkeep of the Gaussians, which move once a step on all processes."""
 
-    def __init__(self, model: "RealOwDetector", run: Run, with_objectness: bool) -> None:
+    def __init__(self, model: RealOwDetector, run: Run, with_objectness: bool) -> None:
         self.model, self.run, self.with_objectness = model, run, with_objectness
         self._sums = torch.zeros(2, 3, model.head.width, device=model.device)  # known, all
 
@@ -29,35 +25,35 @@ class Unknowns:
         self._sums[0] += sums_of(matches.of(hidden).detach())
         self._sums[1] += sums_of(hidden.flatten(0, 1).detach())
 
-    def losses(self, hidden: Tensor, matches: Matches) -> Terms:
+    def losses(self, hidden: Tensor, matches: Matches) -> Losses:
         model, terms = self.model, {}
         logits = model.unknown_row(hidden)[..., 0].float()
-        wanted = torch.zeros_like(logits)
+        targets = torch.zeros_like(logits)
         if self.with_objectness:
             distances = model.known.distance(matches.of(hidden), model.beta)
             terms["objectness"] = OBJECTNESS_WEIGHT * distances.sum()
             objectness = model.known.log_objectness(hidden.detach(), model.beta).exp()
-            wanted = objectness * ~matches.mask(hidden)
-        loss = sigmoid_focal_loss(logits, wanted, ALPHA, reduction="sum")
+            targets = objectness * ~matches.mask(hidden)
+        loss = sigmoid_focal_loss(logits, targets, ALPHA, reduction="sum")
         return terms | {"unknown": UNKNOWN_WEIGHT * loss}
 
     def end_step(self) -> None:
-        known, everything = self.run.total(self._sums)
+        known, everything = self.run.all_reduce(self._sums)
         self.model.known.update(known)
         self.model.all_queries.update(everything)
         self._sums.zero_()
 
 
 class WarmUp(HeadObjective):
-    """The learning phase for the new rows and the unknown row alone, on fixed queries."""
+    """The learning phase for the new classes' head and the unknown head alone, on fixed queries."""
 
-    def __init__(self, model: "RealOwDetector", run: Run, options: RealOwOptions) -> None:
+    def __init__(self, model: RealOwDetector, run: Run, options: RealOwOptions) -> None:
         super().__init__(model.head.tasks[-1])
         # Held as modules, these are trained and checkpointed with the head.
         self.moving = torch.nn.ModuleList([model.unknown_row, model.known, model.all_queries])
         self.unknowns = Unknowns(model, run, options.objectness)
 
-    def losses(self, hidden: Tensor, logits: Tensor, matches: Matches) -> Terms:
+    def losses(self, hidden: Tensor, logits: Tensor, matches: Matches) -> Losses:
         self.unknowns.observe(hidden, matches)
         return super().losses(hidden, logits, matches) | self.unknowns.losses(hidden, matches)
 

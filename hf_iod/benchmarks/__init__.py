@@ -1,1 +1,0 @@
-"""Task splits, the task-by-task run, and its reports and plots."""

@@ -1,0 +1,60 @@
+"""`edit`: rename or drop classes, or go back to an earlier revision, as a new revision."""
+
+from pathlib import Path
+from typing import Any
+
+from hf_iod.commands.common import PathLike
+from hf_iod.commands.options import EditOptions
+from hf_iod.console import say
+from hf_iod.data.checker import MAX_NAME_LENGTH, clean_name, require_same_spelling
+from hf_iod.detections import UNKNOWN
+from hf_iod.errors import OptionError, suggestion
+from hf_iod.hub.folder import exclusive_use, save_history
+from hf_iod.hub.loading import read_history
+from hf_iod.hub.manifest import Task
+
+
+def edit(model: PathLike, **options: Any) -> dict[str, Any]:
+    """Revert, then drop, then rename. Returns the new `revision` and the model's `classes`."""
+    settings, folder = EditOptions.parse(options), Path(model).expanduser()
+    if not (settings.rename or settings.drop or settings.revert):
+        raise OptionError("Give --rename, --drop or --revert.")
+    with exclusive_use(folder):
+        history = read_history(folder)
+        start = history.manifest.until(settings.revert, folder)
+        dropped = [_known(name, start.classes) for name in settings.drop or ()]
+        kept = [name for name in start.classes if name not in dropped]
+        if not kept:
+            raise OptionError("--drop would leave the model with no class.")
+        renamed = _checked_renames(settings.rename or {}, kept)
+        reverts_to = len(start.tasks) if settings.revert else None
+        history = history.extended(
+            Task(reverts_to=reverts_to, dropped=dropped, renamed=renamed), {}
+        )
+        save_history(history, folder)
+    manifest = history.manifest
+    say(f"Saved {manifest.revisions[-1]} in {folder}")
+    return {"revision": manifest.revisions[-1], "classes": manifest.classes}
+
+
+def _known(name: str, classes: list[str]) -> str:
+    for spelling in (name, clean_name(name)):
+        if spelling in classes:
+            return spelling
+    raise OptionError(f"The model has no class '{name}'.{suggestion(name, classes)}")
+
+
+def _checked_renames(asked: dict[str, str], classes: list[str]) -> dict[str, str]:
+    renamed = {_known(old, classes): clean_name(new) for old, new in asked.items()}
+    names = [renamed.get(name, name) for name in classes]
+    for new in renamed.values():
+        if not (0 < len(new) <= MAX_NAME_LENGTH and new.isprintable()):
+            raise OptionError(
+                f"--rename: a name needs 1 to {MAX_NAME_LENGTH} printable characters."
+            )
+        if new.casefold() == UNKNOWN:
+            raise OptionError(f"--rename: '{UNKNOWN}' is reserved for objects of no known class.")
+        if names.count(new) > 1:
+            raise OptionError(f"--rename would give the model two classes called '{new}'.")
+    require_same_spelling(renamed.values(), names, "The names '{}' and '{}'")
+    return renamed

@@ -1,0 +1,30 @@
+"""`info`: what a model holds."""
+
+from typing import Any
+
+from hf_iod.commands.common import PathLike
+from hf_iod.commands.options import RevisionOptions
+from hf_iod.hub.loading import open_history
+from hf_iod.hub.records import class_records, describe_revisions
+
+
+def info(model: PathLike, **options: Any) -> dict[str, Any]:
+    """The model's `classes` and `revisions`, its base, its latest scores and its size."""
+    history = open_history(model, RevisionOptions.parse(options).revision)
+    manifest, records = history.manifest, class_records(history.manifest)
+    return {
+        "classes": manifest.classes,
+        "revisions": manifest.revisions,
+        "method": manifest.method,
+        "base": manifest.base.id,
+        "base_classes": manifest.kept_base_classes,
+        "image_size": manifest.input_format.longest_side,
+        "bytes": sum(map(len, history.weights)),
+        "changes": describe_revisions(manifest),
+        "trained_in": {record.name: record.revision for record in records},
+        "scores": {
+            record.name: score._asdict()
+            for record in records
+            if (score := record.latest or record.when_learned)
+        },
+    }

@@ -1,0 +1,86 @@
+"""Options of the commands other than `learn` and `benchmark`."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from hf_iod.options import (
+    DEFAULT_THRESHOLD,
+    ApKind,
+    DataOptions,
+    DeviceOptions,
+    Location,
+    Names,
+    Options,
+    option,
+    split_commas,
+)
+
+
+def _pairs(value: Any) -> Any:
+    """From `old=new,...`, or a list of such, to a dictionary."""
+    if not isinstance(items := split_commas(value), list):
+        return value
+    pairs = [[side.strip() for side in str(item).split("=", 1)] for item in items]
+    if any(len(pair) != 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
+        raise ValueError("write old=new, with each old name once")
+    return dict(pairs)
+
+
+class RevisionOptions(Options):
+    revision: str | None = option(None, "task-1, task-2, ... (default: the latest)")
+
+
+class SplitOptions(DataOptions):
+    split: Names | None = option(None, "splits to use (default: all)")
+
+
+class InspectOptions(DataOptions):
+    out: Location | None = option(None, "the picture of the labels (default: labels.png)")
+
+
+class PredictOptions(RevisionOptions, DeviceOptions):
+    threshold: float = option(DEFAULT_THRESHOLD, "lowest score to show", ge=0, le=1)
+    unknown: bool = option(False, "also show objects of no known class")
+    out: Location | None = option(None, "folder for pictures and a COCO file of the detections")
+
+
+class EvaluateOptions(RevisionOptions, SplitOptions, DeviceOptions):
+    ap: ApKind = option("voc", "area under the curve, its 11-point form, or COCO's")
+    unknown: bool = option(False, "also score the objects of classes that the model lacks")
+    out: Location | None = option(None, "folder for report.html, which shows where the model errs")
+
+
+class ScoreOptions(SplitOptions):
+    ap: ApKind = option("voc", "area under the curve, its 11-point form, or COCO's")
+    known: Names | None = option(None, "known classes; all others are scored as unknown")
+
+
+class AnalyzeOptions(RevisionOptions, SplitOptions, DeviceOptions):
+    out: Location = option(..., "folder for the figures")
+    max_images: int = option(500, "analyse at most this many images", ge=1)
+
+
+class EditOptions(Options):
+    rename: Annotated[dict[str, str], BeforeValidator(_pairs)] | None = option(
+        None, "classes to rename, as in old=new,old2=new2"
+    )
+    drop: Names | None = option(None, "classes to remove, the base's included")
+    revert: str | None = option(None, "the revision to go back to, as in task-2")
+
+
+class MergeOptions(Options):
+    classes: Names | None = option(None, "classes of OTHER to add (default: all)")
+    revision: str | None = option(None, "the revision of OTHER (default: its latest)")
+
+
+class PushOptions(RevisionOptions):
+    public: bool = option(False, "make a new repo public")
+    base: Names | None = option(None, "Hub ids of copies of the local bases that the model uses")
+
+
+class DemoOptions(DeviceOptions):
+    port: int | None = option(
+        None, "port on 127.0.0.1 (default: the first free from 7860)", ge=1, le=65535
+    )
+    teach: bool = option(True, "let visitors teach their own copy of the model")

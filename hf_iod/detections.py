@@ -1,0 +1,43 @@
+"""An image's detections by class name, as `predict` returns them and the metrics take them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+UNKNOWN = "unknown"  # the label of an object of no known class
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+@dataclass(frozen=True)
+class Detections:
+    labels: Array  # [N] names
+    scores: Array  # [N]
+    boxes_xyxy: Array  # [N, 4], in pixels
+
+    @classmethod
+    def of(cls, labels: Iterable[str], scores: Any, boxes_xyxy: Any) -> Self:
+        names = np.array(list(labels), dtype=object)
+        return cls(names, np.asarray(scores, float), np.asarray(boxes_xyxy, float).reshape(-1, 4))
+
+    @classmethod
+    def from_json(cls, entries: Sequence[Mapping[str, Any]]) -> Self:
+        boxes = [[entry["box"][corner] for corner in CORNERS] for entry in entries]
+        return cls.of((e["label"] for e in entries), [e["score"] for e in entries], boxes)
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [
+            {"label": label, "score": score, "box": dict(zip(CORNERS, box, strict=True))}
+            for label, score, box in zip(
+                self.labels, self.scores.tolist(), self.boxes_xyxy.round(2).tolist(), strict=True
+            )
+        ]
+
+    def select(self, keep: Array) -> Self:
+        return type(self)(self.labels[keep], self.scores[keep], self.boxes_xyxy[keep])
+
+    def best(self, count: int) -> Self:
+        return self.select(np.argsort(-self.scores, kind="stable")[:count])

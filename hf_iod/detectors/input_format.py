@@ -1,0 +1,61 @@
+"""Resizing and normalising. Boxes are normalized to the image, so neither moves them."""
+
+from dataclasses import dataclass
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision.transforms.v2.functional import normalize, pil_to_tensor
+
+from hf_iod.images import ImageSource, decoded
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+SHORTEST_SIDE = 32  # one cell of a backbone's last map
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    """What a base expects of its pixels."""
+
+    longest_side: int
+    square: bool = False
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+    as_displayed: bool = False  # see `load_image`; a model keeps the decoding that it learned with
+
+    def size_wh(self, width: int, height: int) -> tuple[int, int]:
+        if self.square:
+            return self.longest_side, self.longest_side
+        scale = self.longest_side / max(width, height)
+        return max(round(width * scale), SHORTEST_SIDE), max(round(height * scale), SHORTEST_SIDE)
+
+    def resize(self, image: Image.Image, size_wh: tuple[int, int] | None = None) -> Tensor:
+        """uint8 pixels, [3, H, W]."""
+        size_wh = size_wh or self.size_wh(*image.size)
+        return pil_to_tensor(image.resize(size_wh, Image.Resampling.BILINEAR))
+
+    def read(
+        self, source: ImageSource | Image.Image, size_wh: tuple[int, int] | None = None
+    ) -> tuple[Tensor, tuple[int, int]]:
+        """Decode and resize. Also returns the upright image's own size."""
+        with decoded(source, self.as_displayed) as image:
+            return self.resize(image, size_wh), image.size
+
+    def normalize(self, pixels: Tensor) -> Tensor:
+        return normalize(pixels.to(torch.float32) / 255, list(self.mean), list(self.std))
+
+    def denormalize(self, pixel_values: Tensor) -> Tensor:
+        """Back to colours between 0 and 1."""
+        pixel_values = pixel_values.float()
+        mean, std = (pixel_values.new_tensor(x).view(3, 1, 1) for x in (self.mean, self.std))
+        return pixel_values * std + mean
+
+    def augmented_size_wh(self, width: int, height: int, draw: float) -> tuple[int, int]:
+        """Dual-Path's resize for a uniform `draw`: at 1333 px, a short side of 480 to 800."""
+        if self.square:  # these families may have their anchors fixed to one size
+            return self.size_wh(width, height)
+        short_side = self.longest_side * (480 + 320 * draw) / 1333
+        scale = min(short_side / min(width, height), self.longest_side / max(width, height))
+        cells_w, cells_h = (max(round(side * scale / 32), 1) for side in (width, height))
+        return 32 * cells_w, 32 * cells_h

@@ -1,0 +1,82 @@
+"""Which of a dataset's classes a `learn` teaches."""
+
+from collections.abc import Collection, Sequence
+
+from hf_iod.console import say
+from hf_iod.data.checker import clean_name, require_same_spelling
+from hf_iod.data.records import Corpus, Sample
+from hf_iod.data.splits import subsample
+from hf_iod.detections import UNKNOWN
+from hf_iod.errors import DatasetError, OptionError, suggestion
+from hf_iod.experiments.evaluation import detect_all
+from hf_iod.metrics.scores import score_detections
+from hf_iod.modeling.base import IncrementalDetector
+from hf_iod.training.feature_store import FeatureStore
+
+ENOUGH_BASE_AP = 60.0  # the default base has an AP50 of 62 on COCO itself
+_SURVEY_IMAGES = 24  # for each class
+
+
+def classes_to_update(
+    asked: list[str] | None, known: Sequence[str], train: Sequence[Sample]
+) -> list[str]:
+    if not asked:
+        return []
+    if asked == ["all"] and "all" not in known:
+        with_boxes = _classes_with_boxes(train)
+        if names := [name for name in known if name in with_boxes]:
+            return names
+        raise DatasetError(
+            "--update all: these images have no box of a class that the model knows. To correct "
+            "false detections with images that have no objects, name the classes: --update a,b."
+        )
+    for name in (name for name in map(clean_name, asked) if name not in known):
+        hint = suggestion(name, known) or " Name a new class with --classes."
+        raise OptionError(f"--update: the model has no class '{name}'.{hint}")
+    return list(dict.fromkeys(map(clean_name, asked)))
+
+
+def new_classes(
+    corpus: Corpus, train: Sequence[Sample], known: Collection[str], asked: list[str] | None
+) -> tuple[list[str], list[str]]:
+    """The classes to learn, and a sentence on each kind that is skipped."""
+    declared = corpus.classes + corpus.unused_classes
+    wanted = set(map(clean_name, asked or corpus.classes))
+    for name in sorted(wanted.difference(declared, known)):
+        raise OptionError(f"The dataset has no class '{name}'.{suggestion(name, declared)}")
+    require_same_spelling(wanted, known)
+    reasons = {
+        "already known (--update improves a known class with new images)": set(known),
+        "a reserved name": {name for name in wanted if name.casefold() == UNKNOWN},
+        "no training box": wanted - _classes_with_boxes(train),
+    }
+    skipped = []
+    for reason, names in reasons.items():
+        if names := wanted & names:
+            skipped.append(f"Skipping {', '.join(sorted(names))}: {reason}.")
+            wanted -= names
+    if corpus.unused_classes and not asked:
+        skipped.append(f"Skipping {', '.join(corpus.unused_classes)}: declared, but with no box.")
+    return [name for name in corpus.classes if name in wanted], skipped
+
+
+def missed_by_the_base(
+    model: IncrementalDetector, store: FeatureStore, names: Collection[str], train: Sequence[Sample]
+) -> list[str]:
+    """Of base classes `names`, those whose objects in these images the base does not find."""
+    missed = []
+    for name in sorted(_classes_with_boxes(train).intersection(names)):
+        samples = subsample([s for s in train if s.only({name}).boxes], _SURVEY_IMAGES)
+        detections = detect_all(model, store, samples, unknown=False)
+        ap = score_detections(detections, [s.boxes for s in samples], [name])["map50"]
+        if ap is not None and ap < ENOUGH_BASE_AP:
+            say(
+                f"The base's own '{name}' has an AP50 of only {ap:.0f} on your images, so yours "
+                "will be learned too, under the same name."
+            )
+            missed.append(name)
+    return missed
+
+
+def _classes_with_boxes(samples: Sequence[Sample]) -> set[str]:
+    return {box.name for sample in samples for box in sample.boxes if not box.crowd}

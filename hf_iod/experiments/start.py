@@ -1,0 +1,101 @@
+"""Where a task starts from: the folder's model, someone else's revision, or a bare base."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hf_iod.detectors.detector import Detector
+from hf_iod.detectors.pinning import pin
+from hf_iod.errors import ModelError, OptionError
+from hf_iod.hub.folder import holds_model, require_writable
+from hf_iod.hub.history import History
+from hf_iod.hub.loading import open_history, read_history
+from hf_iod.hub.manifest import Manifest
+from hf_iod.methods import DEFAULT_METHOD, METHODS, method_named, parse_options
+from hf_iod.methods.auto import model_of
+from hf_iod.modeling.base import IncrementalDetector
+from hf_iod.options import LearnOptions, flag_of, name_of
+
+
+@dataclass(frozen=True)
+class Start:
+    options: LearnOptions
+    history: History | None
+
+    def model(self) -> IncrementalDetector:
+        return model_of(self.history) if self.history else new_model(self.options)
+
+
+def find_start(folder: Path, given: Mapping[str, Any]) -> Start:
+    """Check options against the model that they continue, and fill in what it has fixed."""
+    given = {name_of(key): value for key, value in given.items() if value is not None}
+    history = _history(folder, given.get("from_"), given.get("revision"))
+    require_writable(folder)
+    if history is None:
+        return Start(parse_options(given, given.get("method", DEFAULT_METHOD)), None)
+    manifest = history.manifest
+    _require_same("method", given.get("method", manifest.method), manifest.method)
+    options = parse_options(given, manifest.method)
+    fixed = {"image_size": manifest.input_format.longest_side, **manifest.settings}
+    if (
+        "keep_base_classes" in given
+        and manifest.kept_base_classes
+        and not options.keep_base_classes
+    ):
+        raise OptionError("The model keeps the base's classes. `hf-iod edit --drop` removes them.")
+    for name in fixed.keys() & given.keys():
+        _require_same(name, getattr(options, name), fixed[name])
+    if "base" in given and options.base != manifest.base.id:
+        _require_same("base", _absolute(options.base), manifest.base.id)
+    own = {name: value for name, value in fixed.items() if name in type(options).model_fields}
+    return Start(options.model_copy(update=own), history)
+
+
+def new_model(options: LearnOptions) -> IncrementalDetector:
+    method = options.method or DEFAULT_METHOD
+    kind = method_named(method).model
+    base, files = pin(options.base)
+    detector = Detector(files, options.base)
+    if detector.backbone_only and kind.needs_pretrained_transformer:
+        able = [n for n, m in METHODS.items() if not m.model.needs_pretrained_transformer]
+        raise ModelError(
+            f"The base '{options.base}' is only a backbone. Use --method {' or '.join(able)}."
+        )
+    size = options.image_size or detector.transformer.default_image_size
+    detector.transformer.check_image_size(size)
+    manifest = Manifest(
+        method=method,
+        base=base,
+        input_format=detector.input_format(size),
+        settings={name: getattr(options, name) for name in options.fixed},
+        base_classes=list(detector.labels) if options.keep_base_classes else [],
+    )
+    return kind(History(manifest), detector)
+
+
+def _history(folder: Path, source: Any, revision: str | None) -> History | None:
+    own = read_history(folder) if holds_model(folder) else None
+    if source is None:
+        if revision is not None:
+            raise OptionError("--revision chooses a revision of --from, which was not given.")
+        return own
+    theirs = open_history(source, revision)
+    if own and not theirs.manifest.starts_with(own.manifest):
+        raise OptionError(
+            f"--from starts a new folder, but '{folder}' already has {own.manifest.revisions[-1]}. "
+            "Leave out --from to go on with it, or name another folder."
+        )
+    return theirs
+
+
+def _absolute(base: str) -> str:
+    return str(Path(base).resolve()) if Path(base).is_dir() else base
+
+
+def _require_same(name: str, asked: object, saved: object) -> None:
+    if asked != saved:
+        raise OptionError(
+            f"{flag_of(name)} {asked} contradicts the saved model, which has {saved}. Task 1 fixes "
+            "it: leave the option out, or start a new folder."
+        )

@@ -1,0 +1,1 @@
+"""Using a loaded model. Nothing here imports training, dataset or publishing code."""

@@ -1,0 +1,58 @@
+"""Weighting each head's scores by the probability, under the class statistics, that it is right."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hf_iod.methods.append_only.configuration import FALSE_POSITIVE
+from hf_iod.methods.append_only.heads import Head
+from hf_iod.methods.append_only.statistics import SharedCovariance, discriminant_logits
+
+TASK_POWER, CLASS_POWER = 0.5, 0.25  # on the probabilities of a box's own task and own class
+
+
+class Arbiter:
+    """`heads` come with their outputs in use; `statistics` are by id, and then by descriptor."""
+
+    def __init__(self, heads: Sequence[tuple[Head, list[int]]], statistics: Any) -> None:
+        self.descriptors = _descriptors([head for head, _ in heads])
+        # An update keeps its classes' statistics, so it changes no other class's weights.
+        used = {(head.record.statistics, output) for head, outputs in heads for output in outputs}
+        self._classes = sorted(used)
+        groups = sorted({group for group, _ in used})
+        self.dinov2 = heads[0][0].helper if self.descriptors == ["dinov2"] else None
+        self.means: dict[str, Tensor] = {}
+        self._shared: dict[str, Tensor] = {}
+        self._own: dict[tuple[str, str], Tensor] = {}
+        for name in self.descriptors:
+            parts = {group: statistics[group][name] for group in groups}
+            covariance = SharedCovariance(list(parts.values()))
+            means = torch.stack([parts[g].mean[output] for g, output in self._classes])
+            self.means[name] = means.cpu().float()
+            self._shared[name] = covariance.discriminant(means)
+            for head, _ in heads:
+                extra = head.extra_means.get_buffer(name)
+                self._own[head.record.id, name] = covariance.discriminant(extra)
+
+    def weights(self, head: Head, describe: Callable[[str], Tensor]) -> Tensor:
+        """[B, Q, outputs], for boxes of which `describe` gives any descriptor, [B, Q, width]."""
+        record, parts = head.record, []
+        for name in self.descriptors:
+            descriptors, own = describe(name), self._own[record.id, name]
+            each = (discriminant_logits(descriptors, d) for d in (self._shared[name], own))
+            parts.append(torch.cat(list(each), -1))
+        probabilities = torch.stack(parts).sum(0).softmax(-1)
+        labels = [o if group == record.statistics else FALSE_POSITIVE for group, o in self._classes]
+        outputs = torch.tensor(labels + record.extra_means)[:, None] == torch.arange(record.outputs)
+        of_class = probabilities @ outputs.to(probabilities)
+        return of_class.sum(-1, keepdim=True) ** TASK_POWER * of_class**CLASS_POWER
+
+
+def _descriptors(heads: Sequence[Head]) -> list[str]:
+    """The best of those that every head has, and that prediction computes in any case."""
+    if not any(head.expert for head in heads):
+        return ["decoder", "backbone"]
+    same_model = len({head.helper and head.helper.sha256 for head in heads}) == 1
+    return ["dinov2"] if same_model and heads[0].helper else ["backbone"]

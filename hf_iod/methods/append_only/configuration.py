@@ -1,0 +1,60 @@
+"""Options of append-only, and the record of what each of its tasks added."""
+
+from typing import ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from hf_iod.options import LearnOptions, Location, option
+
+DEFAULT_SECOND_LOOK = "facebook/dinov2-small"
+FALSE_POSITIVE = -1  # the label of a stored mean that is of no class
+
+
+class AppendOnlyOptions(LearnOptions):
+    unrecorded: ClassVar = ("second_look",)
+    independent_tasks: ClassVar = True
+
+    adapt: Literal["auto", "always", "never"] = option(
+        "auto", "when to train an expert (minutes), not a classifier on the base's boxes (seconds)"
+    )
+    second_look: Location = option(
+        DEFAULT_SECOND_LOOK, "the DINOv2 model whose features join the base's, or 'none'"
+    )
+    epochs: float | None = option(None, "passes over a task's images", gt=0)
+    max_steps: int = option(0, "limit on a task's training steps; 0 is no limit", ge=0)
+    batch_size: int = option(8, "images in a step, over all processes", ge=1)
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class StatisticsRecord(Record):
+    """The class statistics of a group of classes that were first learned together."""
+
+    id: str
+    classes: int
+    widths: dict[str, int]  # of each descriptor
+
+
+class HeadRecord(Record):
+    """A linear classifier on the base's queries, or an expert."""
+
+    id: str
+    kind: Literal["linear", "expert"]
+    statistics: str  # the id of its statistics, which have a mean for each output
+    outputs: int
+    columns: dict[str, int]  # the output of each class that this head is used for
+    images: int  # trained on, by it and by the heads that it is an update of
+    dinov2_width: int  # 0 without a second look
+    prototypes: list[int] = []  # the output that each stored prototype belongs to
+    extra_means: list[int] = []  # likewise for the means that updates stored, or FALSE_POSITIVE
+
+
+class TaskStructure(Record):
+    statistics: list[StatisticsRecord] = []
+    heads: list[HeadRecord] = []
+
+
+def part_id(task_number: int, index: int) -> str:
+    return f"task{task_number}_{index}"

@@ -1,0 +1,117 @@
+"""Fitting a linear classifier: logistic regression under a prior that held-out images choose."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from hf_iod.methods.append_only.calibration import (
+    MIN_OBJECTS,
+    Calibration,
+    centred_on_best_f1,
+    platt_scaling,
+)
+from hf_iod.methods.append_only.examples import Examples
+from hf_iod.methods.append_only.solver import solve
+
+DUPLICATE_WEIGHT = 0.2  # post-processing removes most second boxes, so they are mild mistakes
+_PROBLEMS_AT_ONCE = 192
+
+
+class Prior(NamedTuple):
+    """Deviations of the coefficients, on features of unit deviation."""
+
+    decoder: float
+    pooled: float
+
+
+PRIORS = [Prior(*pair) for pair in product((0.15, 0.5), (0.008, 0.025, 0.08, 0.3))]
+DEFAULT_PRIOR = Prior(0.5, 0.08)
+
+
+@dataclass
+class Design:
+    """A regression problem for each class. `features` are centred."""
+
+    features: Tensor
+    mean: Tensor
+    examples: Examples
+    classes: int
+    decoder_width: int
+
+    @staticmethod
+    def of(examples: Examples, features: Tensor, classes: int, decoder_width: int) -> "Design":
+        features = features.float()
+        mean = features.mean(0)
+        return Design(features.sub_(mean), mean, examples, classes, decoder_width)
+
+    def targets(self, duplicate_weight: float) -> tuple[Tensor, Tensor]:
+        """Each class's target for each example, and that example's weight: [classes, N]."""
+        classes = torch.arange(self.classes)[:, None]
+        positive = self.examples.label == classes
+        duplicate = (self.examples.near == classes) & ~positive
+        weights = self.examples.weight * torch.where(duplicate, duplicate_weight, 1)
+        return positive.to(self.features), weights.to(self.features)
+
+
+def fit_classifier(classifier: nn.Linear, design: Design, held_out: Tensor) -> None:
+    """`held_out` marks the examples that choose the prior and calibrate. All are fitted to."""
+    held_out = held_out.to(design.features.device)
+    choice = _choose(design, held_out)
+    # With nothing to calibrate on, second boxes must not be allowed to drag scores down.
+    prior, (slope, shift) = choice or (DEFAULT_PRIOR, Calibration())
+    [(weight, bias)] = _solve(design, [prior], 1, DUPLICATE_WEIGHT if choice else 0)
+    classifier.weight.copy_(slope * weight)
+    classifier.bias.copy_(slope * (bias - weight @ design.mean) + shift)
+
+
+def update_classifier(classifier: nn.Linear, outputs: list[int], design: Design) -> None:
+    """Some outputs' weights are fitted again, under a prior that is centred on their old values."""
+    old_weight, old_bias = classifier.weight[outputs], classifier.bias[outputs]
+    offsets = old_weight @ design.features.T + (old_weight @ design.mean + old_bias)[:, None]
+    [(weight, bias)] = _solve(design, [PRIORS[1]], 1, 0, offsets)
+    classifier.weight[outputs] = old_weight + weight
+    classifier.bias[outputs] = old_bias + bias - weight @ design.mean
+
+
+def _choose(design: Design, held_out: Tensor) -> tuple[Prior, Calibration] | None:
+    """The prior with the lowest calibrated log loss on the held-out examples."""
+    targets, weights = design.targets(0)
+    scored = targets[:, ~held_out].any(1) & targets[:, held_out].any(1)
+    targets, weights = targets[scored][:, held_out], weights[scored][:, held_out]
+    if targets.sum() < MIN_OBJECTS:
+        return None
+    results, features = [], design.features[held_out]
+    for prior, (weight, bias) in zip(PRIORS, _solve(design, PRIORS, ~held_out), strict=True):
+        logits = weight[scored] @ features.T + bias[scored, None]
+        results.append((*platt_scaling(logits, targets, weights), prior, logits))
+    calibration, _, prior, logits = min(results, key=lambda result: result[1])
+    objects = round((targets * weights).sum().item())
+    return prior, centred_on_best_f1(calibration, logits, targets, weights, objects)
+
+
+def _solve(
+    design: Design,
+    priors: Sequence[Prior],
+    used: Tensor | int,
+    duplicate_weight: float = DUPLICATE_WEIGHT,
+    offsets: Tensor | None = None,
+) -> list[tuple[Tensor, Tensor]]:
+    """The weights and the biases under each prior."""
+    targets, weights = design.targets(duplicate_weight)
+    blocks = design.features.tensor_split([design.decoder_width], 1)
+    deviations = torch.stack(
+        [(b.norm(dim=0).square().mean() / len(b)).sqrt() + 1e-8 for b in blocks]
+    )
+    widths = torch.tensor([block.shape[1] for block in blocks], device=targets.device)
+    spreads = (targets.new_tensor(priors) / deviations).repeat_interleave(widths, 1)
+    solved = []
+    for chunk in torch.arange(len(priors) * design.classes).split(_PROBLEMS_AT_ONCE):
+        label, prior = chunk % design.classes, chunk // design.classes
+        problem = targets[label], weights[label] * used, spreads[prior]
+        solved.append(solve(design.features, *problem, None if offsets is None else offsets[label]))
+    weight, bias = (torch.cat(each).split(design.classes) for each in zip(*solved, strict=True))
+    return list(zip(weight, bias, strict=True))

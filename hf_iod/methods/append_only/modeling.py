@@ -1,0 +1,303 @@
+"""The append-only model: heads on frozen features, one or more for each task.
+
+Earlier classes' logits and boxes stay bit-identical because a head never changes after its task,
+and shares no matrix product with another. Settling between tasks only sets `score_weights`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedConfig
+
+from hf_iod.boxes import cxcywh_to_xyxy, xyxy_to_cxcywh
+from hf_iod.detectors.pinning import Pin
+from hf_iod.detectors.transformer import Queries
+from hf_iod.hub.history import History
+from hf_iod.hub.manifest import BASE, Column, Task
+from hf_iod.methods.append_only import gate, unknowns, version1
+from hf_iod.methods.append_only.arbitration import Arbiter
+from hf_iod.methods.append_only.configuration import HeadRecord, StatisticsRecord, TaskStructure
+from hf_iod.methods.append_only.heads import BASE_BOXES, Head, Proposals
+from hf_iod.methods.append_only.pooling import describe_queries, pool_backbone, pool_dinov2
+from hf_iod.methods.append_only.second_look import SecondLook
+from hf_iod.methods.append_only.statistics import ClassStatistics
+from hf_iod.modeling.base import IncrementalDetector
+from hf_iod.modeling.features import Features
+from hf_iod.modeling.logits import ABSENT, unknown_logit
+from hf_iod.modeling.outputs import IncrementalOutput
+
+ENOUGH_CLASSES = 5  # with fewer, the statistics know too few rivals, and linear heads are gated
+
+
+class AppendOnlyConfig(PreTrainedConfig):
+    model_type = "hf_iod_append_only"
+
+
+@dataclass(frozen=True)
+class Use:
+    """Which of a head's outputs are which of the model's classes. With no head, the base's own."""
+
+    head: Head | version1.TaskHead | None
+    task: int
+    outputs: list[int]
+    classes: list[int]
+
+
+class AppendOnlyDetector(IncrementalDetector):
+    config_class = AppendOnlyConfig
+
+    def build(self, **settings: Any) -> None:
+        self.heads: Any = nn.ModuleDict()
+        self.statistics: Any = nn.ModuleDict()
+        self.looks: Any = nn.ModuleDict()
+        self.version1 = version1.Version1Tasks()
+        self.uses: list[Use] = []
+        self.arbiter: Arbiter | None = None
+
+    def grow(self, number: int, task: Task) -> None:
+        if task.format_version == 1:
+            self.version1.grow(number, task, self.detector, self.second_look)
+            return
+        structure = TaskStructure.model_validate(task.structure)
+        for statistics in structure.statistics:
+            self.add_statistics(statistics)
+        for head in structure.heads:
+            self.add_head(head, task.helper)
+
+    def add_statistics(self, record: StatisticsRecord) -> Any:
+        parts = {name: ClassStatistics(record.classes, n) for name, n in record.widths.items()}
+        self.statistics[record.id] = nn.ModuleDict(parts).to(self.device)
+        return self.statistics[record.id]
+
+    def add_head(self, record: HeadRecord, helper: Pin | None) -> Head:
+        widths = {name: s.mean.shape[1] for name, s in self.statistics[record.statistics].items()}
+        self.heads[record.id] = Head(record, helper, self.detector, widths).to(self.device)
+        return self.heads[record.id]
+
+    def saved_state(self) -> dict[str, Tensor]:
+        return {version1.migrated_name(name): t for name, t in self.history.tensors().items()}
+
+    def adopt(self, history: History) -> None:
+        """Also drops the heads that no class uses any more."""
+        super().adopt(history)
+        self.uses = self._uses()
+        used = [(use.head, use.outputs) for use in self.uses if isinstance(use.head, Head)]
+        for name in self.heads.keys() - {head.record.id for head, _ in used}:
+            del self.heads[name]
+        self.arbiter = Arbiter(used, self.statistics) if used else None
+        for head, _ in used:  # a missing DINOv2 should stop the loading, not a later prediction
+            if head.helper and (head.expert or self._is_gated(head)):
+                self.second_look(head.helper)
+
+    def _uses(self) -> list[Use]:
+        """In the order of the tasks, so that new queries come after earlier ones."""
+        tasks = self.history.manifest.tasks
+        index = {c: i for i, columns in enumerate(self.state.columns.values()) for c in columns}
+
+        def use(head: Any, task: int, outputs: dict[str, int]) -> Use:
+            live = {
+                o: index[c] for name, o in outputs.items() if (c := Column(task, name)) in index
+            }
+            return Use(head, task, list(live), list(live.values()))
+
+        uses = [
+            use(head, head.number, {name: i for i, name in enumerate(head.classes)})
+            for head in self.version1.heads
+        ]
+        for number in (n for n in self.state.tasks if tasks[n - 1].format_version > 1):
+            records = TaskStructure.model_validate(tasks[number - 1].structure).heads
+            uses += [
+                use(self.heads[r.id], number, r.columns) for r in records if r.id in self.heads
+            ]
+        since = next((n for n in self.state.tasks if tasks[n - 1].base_classes), BASE)
+        position = sum(each.task < since for each in uses) * (
+            not self.history.manifest.base_classes
+        )
+        uses.insert(position, use(None, BASE, self.detector.labels))
+        return [each for each in uses if each.outputs]
+
+    def second_look(self, pinned: Pin) -> SecondLook:
+        if pinned.sha256 not in self.looks:
+            with torch.inference_mode(False):
+                look = SecondLook(pinned, self.history.manifest.input_format, **self.hub_options)
+                self.looks[pinned.sha256] = look.to(self.device, self.dtype)
+        return self.looks[pinned.sha256]
+
+    def expert_inputs(self, features: Features, helper: Pin | None) -> list[Tensor]:
+        return features.maps[-3:] + ([self._tokens(features, helper)] if helper else [])
+
+    def describe(self, name: str, features: Features, helper: Pin | None, boxes: Tensor) -> Tensor:
+        """The descriptor "backbone" or "dinov2" of normalized cxcywh boxes, [B, Q, 4]."""
+        if name == "backbone" or helper is None:
+            return pool_backbone(features.maps, boxes)
+        stride = self.detector.backbone.strides[-2]
+        return pool_dinov2(self._tokens(features, helper), boxes, stride, features.size_wh)
+
+    def _tokens(self, features: Features, helper: Pin) -> Tensor:
+        return self.second_look(helper).feature_map(features, self.detector.backbone.strides[-2])
+
+    def adapted_paths(self) -> list[nn.Module]:
+        return list(self.version1.branches)
+
+    def detect(self, features: Features, unknown: bool = False) -> IncrementalOutput:
+        """With `unknown`, the base runs even if no class uses it, and its queries come last."""
+        base = cache(partial(self.base_queries, features))
+        described = cache(lambda: describe_queries(base(), features.maps))
+        proposals = self._propose(features, base, described)
+        weights = [
+            self._arbitration_weights(use, each, features, described)
+            for use, each in zip(self.uses, proposals, strict=True)
+        ]
+        self._override_older_classes(proposals, weights)
+        for image in range(len(weights[0])):
+            self._apply_gates(features, image, proposals, [each[image] for each in weights])
+        sources = {each.source: each for each in proposals}
+        if unknown:
+            sources.setdefault(BASE_BOXES, _proposals_of(base(), base().base_logits))
+        logits, table = self._tables(proposals, weights, list(sources.values()))
+        boxes = torch.cat([each.boxes.float() for each in sources.values()], 1)
+        objectness = torch.cat([each.objectness.float() for each in sources.values()], 1)
+        unknown_logits = unknown_logit(objectness, logits)
+        if unknown:
+            marks = (
+                torch.full(s.boxes.shape[1:2], name == BASE_BOXES) for name, s in sources.items()
+            )
+            of_base, known = (
+                torch.cat(list(marks)).to(boxes.device),
+                (logits.sigmoid() * table).amax(2),
+            )
+            for image, corners in enumerate(cxcywh_to_xyxy(boxes).clamp(0, 1)):
+                scene = unknowns.Scene(corners, objectness[image].sigmoid(), of_base, known[image])
+                unknown_logits[image] = self._unknown_logits(features, image, scene)
+        is_base = [columns[-1].task == BASE for columns in self.state.columns.values()]
+        is_base_class = torch.tensor(is_base, device=logits.device).expand(len(logits), -1)
+        return IncrementalOutput(logits, boxes, unknown_logits, table, is_base_class)
+
+    def _propose(
+        self, features: Features, base: Callable[[], Queries], described: Callable[[], Tensor]
+    ) -> list[Proposals]:
+        """One for each of `uses`."""
+        old = [use.head for use in self.uses if isinstance(use.head, version1.TaskHead)]
+        of_old = iter(self.version1.propose(old, features, base, self.second_look))
+        proposals = []
+        for head in (use.head for use in self.uses):
+            if head is None:
+                proposals.append(_proposals_of(base(), base().base_logits))
+            elif isinstance(head, version1.TaskHead):
+                proposals.append(next(of_old))
+            elif head.classifier:
+                logits = head.classifier(described().to(head.classifier.weight))
+                proposals.append(_proposals_of(base(), logits))
+            elif head.expert:
+                found = head.expert(self.expert_inputs(features, head.helper), features.size_wh)
+                proposals.append(Proposals(head.source, *found))
+        return proposals
+
+    def _arbitration_weights(
+        self, use: Use, proposals: Proposals, features: Features, described: Callable[[], Tensor]
+    ) -> Tensor:
+        """[B, Q, outputs]; 0 for the outputs that are not in use."""
+        head, weights = use.head, torch.zeros_like(proposals.logits, dtype=torch.float32)
+        weights[..., use.outputs] = 1
+        if not (isinstance(head, Head) and self.arbiter):
+            return weights
+
+        def describe(name: str) -> Tensor:
+            if name == "dinov2" or head.expert:
+                return self.describe(name, features, head.helper, proposals.boxes)
+            decoder, backbone = described().tensor_split([self.detector.transformer.width + 1], -1)
+            return decoder if name == "decoder" else backbone
+
+        return weights * self.arbiter.weights(head, describe)
+
+    def _override_older_classes(self, proposals: list[Proposals], weights: list[Tensor]) -> None:
+        """Format version 1's rule, among its own classes and the base's."""
+        if not any(isinstance(use.head, version1.TaskHead) for use in self.uses):
+            return
+        old = [i for i, use in enumerate(self.uses) if not isinstance(use.head, Head)]
+        for image in range(len(weights[0])):
+            scores = [_scores(proposals[i], image, weights[i][image]) for i in old]
+            boxes = [_corners(proposals[i], image) for i in old]
+            tasks = [self.uses[i].task for i in old]
+            for i, kept in zip(
+                old, version1.newer_class_weights(scores, boxes, tasks), strict=True
+            ):
+                weights[i][image] *= kept
+
+    def _is_gated(self, head: Head) -> bool:
+        has_rivals = any(not isinstance(use.head, Head) for use in self.uses)
+        few_classes = head.expert is None and len(self.state.columns) < ENOUGH_CLASSES
+        return bool(head.record.prototypes) and (has_rivals or few_classes)
+
+    def _apply_gates(
+        self, features: Features, image: int, proposals: list[Proposals], weights: list[Tensor]
+    ) -> None:
+        """Lowers one image's `weights` in place."""
+        entries = list(zip(self.uses, proposals, weights, strict=True))
+        rivals = [
+            gate.Rival(_corners(each, image), _scores(each, image, own).amax(1), own)
+            for use, each, own in entries
+            if not isinstance(use.head, Head)
+        ]
+        for use, each, own in entries:
+            if isinstance(head := use.head, Head):
+                embed = None
+                if head.helper and self._is_gated(head):
+                    embed = partial(self._embed, head.helper, features, image)
+                gate.apply(head, embed, _corners(each, image), each.logits[image], own, rivals)
+
+    def _embed(self, helper: Pin, features: Features, image: int, boxes_xyxy: Tensor) -> Tensor:
+        pixel_values = features.pixel_values[image]
+        return self.second_look(helper).embed_crops(pixel_values, xyxy_to_cxcywh(boxes_xyxy))
+
+    def _tables(
+        self, proposals: list[Proposals], weights: list[Tensor], sources: list[Proposals]
+    ) -> tuple[Tensor, Tensor]:
+        """The logits and the score weights of all classes on all queries."""
+        classes = len(self.state.columns)
+        logits = {
+            s.source: weights[0].new_full((*s.boxes.shape[:2], classes), ABSENT) for s in sources
+        }
+        table = {source: torch.zeros_like(block) for source, block in logits.items()}
+        for use, each, own in zip(self.uses, proposals, weights, strict=True):
+            blocks = logits[each.source], table[each.source]
+            new = each.logits[..., use.outputs].float(), own[..., use.outputs]
+            old = [block[..., use.classes] for block in blocks]
+            # A class that is the base's and also the user's takes the better of its two scores.
+            better = new[0].sigmoid() * new[1] >= old[0].sigmoid() * old[1]
+            for block, value, before in zip(blocks, new, old, strict=True):
+                block[..., use.classes] = torch.where(better, value, before)
+        return torch.cat(list(logits.values()), 1), torch.cat(list(table.values()), 1)
+
+    def _unknown_logits(self, features: Features, image: int, scene: unknowns.Scene) -> Tensor:
+        logits = unknowns.unknown_logits(scene, partial(self._familiarity, features, image))
+        old = [use.head for use in self.uses if isinstance(use.head, version1.TaskHead)]
+        pixel_values = features.pixel_values[image]
+        return version1.lower_known_objects(
+            old, self.second_look, pixel_values, scene.boxes, logits
+        )
+
+    def _familiarity(
+        self, features: Features, image: int, boxes_xyxy: Tensor
+    ) -> unknowns.Familiarity | None:
+        if not (self.arbiter and self.arbiter.dinov2):
+            return None
+        boxes = xyxy_to_cxcywh(boxes_xyxy).expand(len(features.maps[0]), -1, -1)
+        descriptors = self.describe("dinov2", features, self.arbiter.dinov2, boxes)[image]
+        return unknowns.familiarity_of(descriptors, self.arbiter.means["dinov2"].to(descriptors))
+
+
+def _proposals_of(queries: Queries, logits: Tensor) -> Proposals:
+    return Proposals(BASE_BOXES, logits, queries.boxes, queries.objectness)
+
+
+def _corners(proposals: Proposals, image: int) -> Tensor:
+    return cxcywh_to_xyxy(proposals.boxes[image].float()).clamp(0, 1)
+
+
+def _scores(proposals: Proposals, image: int, weights: Tensor) -> Tensor:
+    return proposals.logits[image].float().sigmoid() * weights

@@ -1,0 +1,45 @@
+"""REAL-OW's training: the general adapters and the task's own, after a warm-up of its head."""
+
+from hf_iod.hub.manifest import Task
+from hf_iod.methods.real_ow.configuration import RealOwOptions
+from hf_iod.methods.real_ow.modeling import RealOwDetector
+from hf_iod.methods.real_ow.objective import RealOwObjective
+from hf_iod.methods.real_ow.unknowns import WarmUp
+from hf_iod.training.batches import BatchLoader
+from hf_iod.training.heads import can_fix_queries, fix_queries, train_head_alone
+from hf_iod.training.optimizers import ParameterGroups
+from hf_iod.training.task_data import TaskData
+from hf_iod.training.trainer import Trainer
+
+
+def learn_task(
+    model: RealOwDetector, data: TaskData, trainer: Trainer, options: RealOwOptions
+) -> Task:
+    task, passes, is_first = Task(classes=data.classes), model.passes, not model.head.tasks
+    columns = data.columns(0 if passes.separate else model.head.class_count)
+    model.grow(data.number, task)
+    model.to(trainer.run.device)
+    from_scratch = model.detector.backbone_only and is_first
+    if can_fix_queries(options, passes.transformer.two_stage) and not from_scratch:
+        queries = fix_queries(trainer, data, model.base_queries if is_first else passes.read_latest)
+        train_head_alone(trainer, "warm-up", WarmUp(model, trainer.run, options), queries, options)
+    levels, live = passes.transformer.maps_needed(), passes.general_in_backbone
+    loader = BatchLoader(trainer.store, columns, levels, options.augment, live)
+    groups = _parameter_groups(model, options, from_scratch)
+    trainer.fit_adapters(RealOwObjective(model, loader, options), groups, data.positives, options)
+    factor = model.known.calibration(model.beta).item()
+    trainer.note(f"The CG-NLL distance divides the Mahalanobis distance by {factor:.4g}.")
+    return task
+
+
+def _parameter_groups(
+    model: RealOwDetector, options: RealOwOptions, from_scratch: bool
+) -> ParameterGroups:
+    passes = model.passes
+    adapters = [*passes.general.ups(), *passes.specific[-1].ups()]
+    if from_scratch:
+        adapters += [p for name, p in passes.transformer.named_parameters() if ".lora_" not in name]
+    heads = [model.head.tasks[-1], model.unknown_row]
+    heads += [passes.proposal_head.tasks[-1]] if passes.proposal_head else []
+    of_heads = [parameter for head in heads for parameter in head.parameters()]
+    return [(adapters, options.lr), ([*of_heads, passes.gates[-1]], options.head_lr)]

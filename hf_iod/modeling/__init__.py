@@ -1,0 +1,1 @@
+"""What runs a model: the base class, frozen features, the processor and the post-processor."""

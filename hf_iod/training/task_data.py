@@ -1,0 +1,31 @@
+"""The images and classes of one task."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from hf_iod.data.records import Sample
+
+
+@dataclass(frozen=True)
+class TaskData:
+    """`samples` have the boxes of `classes`, and perhaps of other classes that the model knows."""
+
+    number: int
+    classes: list[str]
+    samples: list[Sample]
+
+    def columns(self, first: int = 0) -> dict[str, int]:
+        return {name: column for column, name in enumerate(self.classes, first)}
+
+    def labels_of(self, sample: Sample) -> list[str]:
+        """The class of each object that is to be learned."""
+        names = set(self.classes)
+        return [box.name for box in sample.boxes if box.name in names and not box.crowd]
+
+    @property
+    def positives(self) -> list[Sample]:
+        """The images that hold an object to be learned."""
+        return [sample for sample in self.samples if self.labels_of(sample)]
+
+    def with_samples(self, samples: list[Sample]) -> Self:
+        return replace(self, samples=samples)

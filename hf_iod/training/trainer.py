@@ -1,0 +1,67 @@
+"""The trainer: it runs the stages of one task, with checkpoints, and records what they did."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import nn
+
+from hf_iod.console import say
+from hf_iod.data.records import Sample
+from hf_iod.options import AdapterOptions
+from hf_iod.training.batches import Sampler
+from hf_iod.training.checkpoints import Checkpoints
+from hf_iod.training.feature_store import FeatureStore
+from hf_iod.training.loop import Objective, Stage, min_batch_size, train
+from hf_iod.training.optimizers import ParameterGroups, adamw
+from hf_iod.training.run import Run
+
+MIN_EPOCH_STEPS = 25  # a handful of images needs more passes than a thousand do
+
+
+@dataclass
+class Trainer:
+    store: FeatureStore
+    checkpoints: Checkpoints
+    task_number: int
+    run_seed: int
+    notes: list[str] = field(default_factory=list)
+    trained: set[nn.Parameter] = field(default_factory=set)
+
+    @property
+    def run(self) -> Run:
+        return self.store.run
+
+    @property
+    def seed(self) -> int:
+        return hash((self.run_seed, self.task_number)) % 2**32
+
+    def generator(self) -> torch.Generator:
+        return torch.Generator().manual_seed(self.seed)
+
+    def note(self, message: str) -> None:
+        """Tell the user of a decision, and keep it for the model card."""
+        self.notes.append(message)
+        say(message)
+
+    def fit(self, objective: Objective, stage: Stage) -> None:
+        stage = replace(stage, name=f"task {self.task_number} {stage.name}")
+        checkpoint = self.checkpoints.of(f"{stage.name} {stage.start}")
+        train(self.run, objective, stage, checkpoint, self.seed)
+        self.trained.update(stage.optimization.parameters)
+
+    def fit_adapters(
+        self,
+        objective: Objective,
+        groups: ParameterGroups,
+        samples: Sequence[Sample],
+        options: AdapterOptions,
+    ) -> None:
+        """The schedule on whole images, which is the same for every method with adapters."""
+        sizes = [self.store.input_format.size_wh(*sample.size_wh) for sample in samples]
+        shapes = [(math.ceil(w / 32), math.ceil(h / 32)) for w, h in sizes]
+        sampler = Sampler(shapes, max(options.batch_size, min_batch_size(self.run)), self.seed)
+        steps = math.ceil(options.epochs * max(sampler.steps_per_epoch, MIN_EPOCH_STEPS))
+        steps = min(steps, options.max_steps or steps)
+        self.fit(objective, Stage("training", sampler.over(samples), adamw(groups), steps))
