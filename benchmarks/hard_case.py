@@ -1,78 +1,91 @@
-"""After `hf-iod learn RACCOON MODEL --keep-base-classes`: did the base's classes come to harm?"""
+"""One animal taught beside the base's own classes: does either claim the other's objects?
+
+The class is learned under a new name, so a class of the base can stand in for an animal that it
+has never seen. OTHERS is a VOC dataset, whose photos of other animals must stay unmarked.
+"""
 
 import argparse
-
-import torch
-from transformers import AutoImageProcessor, AutoModelForObjectDetection
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 
 import hf_iod
-from hf_iod.images import load_image
+from benchmarks.training_split import training_images_only
+from hf_iod.allocator import tune_allocator
+from hf_iod.boxes import box_ioa, box_iou
 from hf_iod.data.reading import read_corpus
-from hf_iod.data.records import Sample
-from hf_iod.data.splits import partition
-from hf_iod.hub.loading import open_history
-from hf_iod.detections import Detections, overlaps
-from hf_iod.metrics.scores import score_detections
+from hf_iod.data.records import Corpus, Sample
+from hf_iod.data.splits import partition, subsample
+from hf_iod.detections import Detections
+from hf_iod.experiments.evaluation import detect_all, store_for
+from hf_iod.methods.auto import open_model
+from hf_iod.metrics.voc import boxes_xyxy_of
+from hf_iod.options import DEFAULT_THRESHOLD, RunOptions
+from hf_iod.training.run import learning_run
+
+NAME = "my animal"
+ANIMALS = {"bird", "cat", "cow", "dog", "horse", "sheep", "elephant", "bear", "zebra", "giraffe"}
 
 
-@torch.no_grad()
-def stock_detections(base: str, longest_side: int, samples: list[Sample]) -> list[Detections]:
-    model = AutoModelForObjectDetection.from_pretrained(base).eval()
-    size = {"shortest_edge": longest_side, "longest_edge": longest_side}
-    processor, results = AutoImageProcessor.from_pretrained(base, size=size), []
-    for sample in samples:
-        output = model(**processor(load_image(sample.image), return_tensors="pt"))
-        [found] = processor.post_process_object_detection(output, 0, [sample.size_wh[::-1]])
-        names = [model.config.id2label[label] for label in found["labels"].tolist()]
-        results.append(Detections.of(names, found["scores"], found["boxes"]))
-    return results
+def renamed(samples: list[Sample], name: str) -> list[Sample]:
+    own = (sample.only({name}) for sample in samples)
+    return [replace(s, boxes=tuple(b._replace(name=NAME) for b in s.boxes)) for s in own if s.boxes]
 
 
-def shown(model: str, samples: list[Sample]) -> list[Detections]:
-    results = hf_iod.predict(model, [sample.image for sample in samples])
-    return [Detections.from_json(result["detections"]) for result in results]
+def wrong_animals(found: Detections, sample: Sample) -> int:
+    """The base's animals on a taught object, or on a part or a group of them."""
+    boxes = found.boxes_xyxy[[label in ANIMALS | {"teddy bear"} for label in found.labels]]
+    truth = boxes_xyxy_of(sample.boxes)
+    return int(((box_iou(boxes, truth) > 0.5).any(1) | (box_ioa(boxes, truth).sum(1) > 0.7)).sum())
+
+
+def measure(args: argparse.Namespace, name: str, images: int, home: Path) -> str:
+    read = training_images_only if args.training_images else read_corpus
+    parts, others = (partition(read(data), ["train"]) for data in (args.data, args.others))
+    train, test = subsample(renamed(parts.train, name), images), renamed(parts.held_out, name)
+    photos = [s for s in others.held_out if s.only(ANIMALS).boxes and not s.only({name}).boxes]
+    cache = {"cache_dir": args.cache_dir, "cache_gb": 100}
+    corpus = Corpus("renamed", {"train": train}, [NAME])
+    hf_iod.learn(corpus, home, keep_base_classes=True, holdout=0, **cache)
+    model, sets = (
+        open_model(home),
+        (subsample(photos, 100), subsample(train, 30), subsample(test, 30)),
+    )
+    with learning_run(home, RunOptions(**cache)) as run:
+        ranked = [detect_all(model, store_for(model, run), each, unknown=False) for each in sets]
+    on_others, on_train, on_test = (
+        [found.select(found.scores > DEFAULT_THRESHOLD) for found in each] for each in ranked
+    )
+    hits = [
+        (box_iou(boxes_xyxy_of([box]), found.boxes_xyxy[found.labels == NAME]) > 0.5).any()
+        for found, sample in zip(on_test, sets[2], strict=True)
+        for box in sample.boxes
+        if not box.difficult
+    ]
+    [head] = model.heads.values()
+    return (
+        f"{name}, {len(train)} images, {head.record.kind}: "
+        f"marks {sum(NAME in found.labels for found in on_others)} of {len(sets[0])} other photos; "
+        f"wrong animals: {sum(map(wrong_animals, on_train, sets[1]))} on {len(sets[1])} training "
+        f"photos, {sum(map(wrong_animals, on_test, sets[2]))} on {len(sets[2])} held-out ones; "
+        f"finds {sum(hits)} of {len(hits)} held-out objects"
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("model", "raccoon", "coco", "voc"):
-        parser.add_argument(name)
+    parser.add_argument("data")
+    parser.add_argument("others")
+    parser.add_argument("--classes", nargs="+", required=True)
+    parser.add_argument("--images", nargs="+", type=int, default=[10, 1000])
+    parser.add_argument("--training-images", action="store_true", help="for choosing settings")
+    parser.add_argument("--cache-dir")
     args = parser.parse_args()
-    manifest = open_history(args.model, None).manifest
-    [name] = manifest.tasks[-1].classes
-
-    pets = [
-        s
-        for s in partition(read_corpus(args.voc), ["train"]).held_out
-        if s.only({"cat", "dog"}).boxes
-    ]
-    mistaken = sum(name in found.labels for found in shown(args.model, pets))
-    print(f"cat and dog images that show a {name}: {mistaken} of {len(pets)}", flush=True)
-
-    own, found_once, found_twice = partition(read_corpus(args.raccoon), ["train"]).held_out, 0, 0
-    for sample, found in zip(own, shown(args.model, own), strict=True):
-        for box in sample.boxes:
-            labels = found.labels[
-                overlaps(found.boxes_xyxy, Detections.of([""], [1], box.xyxy).boxes_xyxy)[:, 0]
-                > 0.5
-            ]
-            found_once += name in labels
-            found_twice += name in labels and len(set(labels)) > 1
-    objects = sum(len(sample.boxes) for sample in own)
-    print(
-        f"held-out objects shown as {name}: {found_once} of {objects}; "
-        f"also as something else: {found_twice}",
-        flush=True,
-    )
-
-    coco = read_corpus(args.coco)
-    samples = partition(coco, ["train"]).held_out
-    stock = stock_detections(manifest.base.id, manifest.input_format.longest_side, samples)
-    for side, scores in {
-        "the stock base": score_detections(stock, [s.boxes for s in samples], coco.classes, "coco"),
-        "this model": hf_iod.evaluate(args.model, coco, ap="coco"),
-    }.items():
-        print(f"COCO AP of {side}: {scores['map']:.2f} (AP50 {scores['map50']:.2f})")
+    tune_allocator()
+    for name in args.classes:
+        for images in args.images:
+            with tempfile.TemporaryDirectory() as home:
+                print(measure(args, name, images, Path(home)), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """A model's unknowns beside a baseline's, and how many of those that it shows are real.
 
-The baseline keeps the model's known classes, and calls the base's leftover boxes unknown.
+The baseline keeps the model's known classes, and calls the base's other boxes unknown.
 """
 
 import argparse
@@ -10,32 +10,38 @@ from typing import Any
 import torch
 from torch.nn.functional import pad
 
+from hf_iod.boxes import box_iou
 from hf_iod.data.reading import read_corpus
-from hf_iod.detections import UNKNOWN
 from hf_iod.data.records import Sample
+from hf_iod.detections import UNKNOWN, Detections
 from hf_iod.display.tables import figure, table
+from hf_iod.experiments.evaluation import store_for
+from hf_iod.experiments.unseen import samples_to_score
+from hf_iod.inference.detection import detections_of
 from hf_iod.methods.auto import open_model
-from hf_iod.inference.evaluation import detections_of, store_for
-from hf_iod.modeling.base import ABSENT, IncrementalDetector, IncrementalOutput
-from hf_iod.detections import Detections, covered
 from hf_iod.metrics.scores import score_detections
-from hf_iod.options import RunOptions
+from hf_iod.metrics.voc import boxes_xyxy_of
+from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.modeling.features import Features
+from hf_iod.modeling.logits import ABSENT
+from hf_iod.modeling.outputs import IncrementalOutput
+from hf_iod.options import RunOptions
 from hf_iod.training.run import learning_run
-from hf_iod.commands.common import scored_samples
 
 KEYS = ["map50", "u_recall", "unknown_ap", "wi", "a_ose"]
 
 
-def with_leftovers(
+def with_base_boxes(
     model: IncrementalDetector, features: Features, output: Any
 ) -> IncrementalOutput:
     base, count = model.base_queries(features), output.logits.shape[1]
+    more = 0, 0, 0, base.boxes.shape[1]
     return IncrementalOutput(
-        pad(output.logits, (0, 0, 0, base.boxes.shape[1]), value=ABSENT),
+        pad(output.logits, more, value=ABSENT),
         torch.cat([output.pred_boxes, base.boxes], 1),
         pad(base.objectness, (count, 0), value=ABSENT),
-        output.class_tasks,
+        pad(output.score_weights, more),
+        output.is_base_class,
     )
 
 
@@ -45,7 +51,7 @@ def shown_figures(shown: list[Detections], samples: list[Sample], known: list[st
         flagged = detections.boxes_xyxy[detections.labels == UNKNOWN]
         truth = [box for box in sample.boxes if box.name not in known]
         boxes, objects = boxes + len(flagged), objects + len(truth)
-        found += min(covered(truth, flagged).sum(), len(flagged))
+        found += min((box_iou(boxes_xyxy_of(truth), flagged) > 0.5).any(1).sum(), len(flagged))
     return [
         str(boxes),
         f"{100 * found / max(boxes, 1):.1f}",
@@ -61,15 +67,13 @@ def main() -> None:
     parser.add_argument("--revision", default="task-1")
     parser.add_argument("--cache-dir")
     args = parser.parse_args()
-    model, samples = (
-        open_model(args.model, args.revision),
-        scored_samples(read_corpus(args.data), None),
-    )
+    model = open_model(args.model, args.revision)
+    samples = samples_to_score(read_corpus(args.data), None, model.history)
     known = model.history.manifest.classes
 
     def read(sample: Sample, features: Features) -> list[list[Detections]]:
-        output = model.output(features, unknown=True)
-        ways = [(output, False), (output, True), (with_leftovers(model, features, output), True)]
+        output = model.detect(features, unknown=True)
+        ways = [(output, False), (output, True), (with_base_boxes(model, features, output), True)]
         return [
             [
                 detections_of(model, each, [sample.size_wh], threshold, flag)[0]
@@ -79,11 +83,11 @@ def main() -> None:
         ]
 
     with learning_run(
-        args.model / "open-world", RunOptions(cache_dir=args.cache_dir, cache_gb=60)
+        args.model / "open-world", RunOptions(cache_dir=args.cache_dir, cache_gb=100)
     ) as run:
         results = store_for(model, run).map(read, samples, "evaluating")
     rows = [["", *KEYS, "shown", "% real", "% of unknowns"]]
-    for way, name in enumerate(["no unknowns", model.history.manifest.method, "leftover boxes"]):
+    for way, name in enumerate(["no unknowns", model.history.manifest.method, "the base's boxes"]):
         ranked, shown = ([result[way][i] for result in results] for i in (0, 1))
         scores = score_detections(ranked, [s.boxes for s in samples], known, unknown=True)
         rows.append(

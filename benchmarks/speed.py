@@ -21,17 +21,18 @@ import transformers
 import hf_iod
 from benchmarks import stock
 from benchmarks.stock import DEVICE, seconds
+from hf_iod.allocator import tune_allocator
+from hf_iod.commands.options import PredictOptions
+from hf_iod.commands.predict import predict_with
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.records import Corpus, Sample
 from hf_iod.data.splits import partition
 from hf_iod.detectors.detector import Detector
 from hf_iod.detectors.pinning import fetch
+from hf_iod.experiments.evaluation import detect_all, scores_of, store_for
 from hf_iod.methods.auto import open_model
-from hf_iod.inference.evaluation import evaluate_on, store_for
 from hf_iod.options import DEFAULT_BASE
 from hf_iod.training.run import Run, plain_run
-from hf_iod.commands.options import PredictOptions
-from hf_iod.commands.predict import predict_with
 
 SCHEDULES = [{"adapt": "never"}, {"adapt": "always", "max_steps": 200}, {}]
 WARM_UP, STEPS = 4, 16
@@ -62,8 +63,8 @@ class Bench:
         return self.home / name, median(steps or [0])
 
     @cached_property
-    def branch(self) -> tuple[Path, float]:
-        return self.learn("branch", self.few, adapt="always", max_steps=STEPS, second_look="none")
+    def expert(self) -> tuple[Path, float]:
+        return self.learn("expert", self.few, adapt="always", max_steps=STEPS)
 
     @cached_property
     def dual_path(self) -> tuple[Path, float]:
@@ -85,9 +86,13 @@ class Bench:
         return [sum(column) / len(self.paths) for column in zip(*times, strict=True)]
 
     def predict(self) -> None:
-        theirs, *ours = self.predicting(self.branch[0], self.dual_path[0], with_pipeline=True)
+        linear = self.learn("linear", self.few, adapt="never", second_look="none")[0]
+        models = linear, self.expert[0], self.dual_path[0]
+        theirs, *ours = self.predicting(*models, with_pipeline=True)
         for name, time_taken in zip(
-            ("predict, one branch", "predict, dual-path"), ours, strict=True
+            ("predict, on the base alone", "predict, one expert", "predict, dual-path"),
+            ours,
+            strict=True,
         ):
             report(name, theirs, time_taken)
 
@@ -95,7 +100,6 @@ class Bench:
         trainer, batch = stock.Trainer(self.base, self.whole.classes, 48), self.few.splits["train"]
         pairs = [[batch[i % 3], batch[(i + 1) % 3]] for i in range(STEPS)]
         theirs = median([seconds(partial(trainer.step, pair)) for pair in pairs][WARM_UP:])
-        report("a step of a branch", theirs, self.branch[1])
         report("a step of Dual-Path", theirs, self.dual_path[1])
 
     def task(self) -> None:
@@ -112,16 +116,17 @@ class Bench:
         base = fast.history.manifest.base
         plain = type(fast)(fast.history, Detector(fetch(base), base.id, fast=False))
         for name, model in (("fast", fast), ("plain", plain)):
-            reached = evaluate_on(model, store_for(model, plain_run()), samples)["map50"]
+            reached = scores_of(
+                model, detect_all(model, store_for(model, plain_run()), samples, False), samples
+            )["map50"]
             print(f"{name} backbone: AP50 {reached:.3f} on {len(samples)} images", flush=True)
 
     def growth(self) -> None:
-        cache = {"cache_dir": self.home / "cache", "second_look": "none"}
+        cache = {"cache_dir": self.home / "cache"}
         for folder, adapt, tasks in (
             ("one", "never", 1),
             ("many", "never", 50),
-            ("two", "never", 1),
-            ("two", "always", 1),
+            ("two", "always", 2),
         ):
             for number in range(tasks):
                 name = f"{adapt} {number}"
@@ -133,7 +138,7 @@ class Bench:
                 self.learn(folder, corpus, adapt=adapt, max_steps=1, **cache)
         folders = [self.home / name for name in ("one", "many", "two")]
         for name, folder, each in zip(
-            ("1 task", "50 tasks", "2 branches"), folders, self.predicting(*folders), strict=True
+            ("1 task", "50 tasks", "2 experts"), folders, self.predicting(*folders), strict=True
         ):
             size = sum(path.stat().st_size for path in folder.rglob("*.*")) / 1e6
             print(f"{name}: {each:.3f} s an image, {size:.1f} MB", flush=True)
@@ -187,6 +192,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=30, help="for the row `accuracy`")
     parser.add_argument("--random-base", action="store_true")
     args = parser.parse_args()
+    tune_allocator()
     transformers.logging.set_verbosity_error()
     with tempfile.TemporaryDirectory() as scratch:
         base = random_base(Path(scratch, "base")) if args.random_base else DEFAULT_BASE

@@ -10,11 +10,11 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader
 from transformers import AutoImageProcessor, AutoModelForObjectDetection, pipeline
 
-from hf_iod.images import load_image
 from hf_iod.data.records import Sample
 from hf_iod.detections import Detections
+from hf_iod.images import load_image
 from hf_iod.metrics.scores import score_detections
-from hf_iod.training.batches import fractions
+from hf_iod.training.batches import normalized_boxes
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 SIZE = {"shortest_edge": 640, "longest_edge": 640}

@@ -62,7 +62,8 @@ def render_card(manifest: Manifest, repo_id: str | None) -> str:
             for name, revision, *scores in class_records(manifest)
         ],
         forgetting=measured_forgetting(manifest),
-        settings={"image_size": manifest.input_format.longest_side} | latest.options,
+        settings={"image_size": manifest.input_format.longest_side}
+        | {k: v for k, v in latest.options.items() if v is not None},
         notes=map(escape, latest.notes),
     )
     return str(card)

@@ -13,7 +13,7 @@ from torch import Tensor
 from hf_iod.boxes import cxcywh_to_xyxy
 from hf_iod.data.records import Sample
 from hf_iod.data.splits import subsample
-from hf_iod.methods.append_only.calibration import MIN_OBJECTS, centred_on_best_f1, platt_scaling
+from hf_iod.methods.append_only.calibration import Calibration, centred_on_best_f1, platt_scaling
 from hf_iod.methods.append_only.configuration import AppendOnlyOptions
 from hf_iod.methods.append_only.expert import Expert
 from hf_iod.methods.append_only.expert_losses import Objects, expert_losses
@@ -34,6 +34,8 @@ WINDOWS_PER_ROOT_IMAGE = 250  # a task trains on this many windows times the roo
 MIN_EPOCHS = 8
 MAX_ZOOM = 1.4
 CALIBRATE_AT = 0.8  # of the schedule; after it, the held-out images are trained on too
+USUAL_CALIBRATION = Calibration(1.25, 0.6)  # for a task with too few images to hold any out
+_MIN_HELD_OUT_IMAGES = 10
 
 Inputs = Callable[[Features], list[Tensor]]
 
@@ -144,8 +146,8 @@ def train_expert(
     outputs: Mapping[str, int],
     held_out: Sequence[Sample],
     schedule: Schedule,
-) -> None:
-    """`held_out` are those of the task's images that calibrate the scores."""
+) -> Calibration:
+    """`held_out` are those of the task's images that the returned calibration is fitted on."""
     objective = ExpertObjective(expert, inputs, trainer.store, data, outputs, schedule)
     optimization, pause = _optimization(expert, schedule.rate), int(CALIBRATE_AT * schedule.steps)
 
@@ -155,14 +157,14 @@ def train_expert(
         stage = Stage(name, lambda i: list(enumerate(batches(i))), optimization, schedule.steps)
         trainer.fit(objective, replace(stage, start=start, stop=stop))
 
-    if pause == 0 or sum(len(data.labels_of(sample)) for sample in held_out) < MIN_OBJECTS:
+    if pause == 0 or len(data.with_samples(list(held_out)).positives) < _MIN_HELD_OUT_IMAGES:
         fit(data.samples, 0, schedule.steps)
-        return
+        return USUAL_CALIBRATION
     images = {sample.image for sample in held_out}
     fit([sample for sample in data.samples if sample.image not in images], 0, pause)
     calibration = _calibration(expert, inputs, trainer.store, held_out, outputs)
     fit(data.samples, pause, schedule.steps)
-    expert.calibration.copy_(torch.tensor(calibration))
+    return calibration
 
 
 def schedule_for(
@@ -188,7 +190,7 @@ def _calibration(
     store: FeatureStore,
     samples: Sequence[Sample],
     outputs: Mapping[str, int],
-) -> tuple[float, float]:
+) -> Calibration:
     def read(sample: Sample, features: Features) -> Tensor:
         """A row for each detection: its logit, and whether it is a true or a false positive."""
         logits, boxes, _ = (each[0].cpu() for each in expert(inputs(features), features.size_wh))

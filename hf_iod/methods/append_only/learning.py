@@ -173,7 +173,10 @@ def _learn_expert(
         standardize_inputs(head.expert, inputs, trainer.store, data.positives)
     schedule = schedule_for(data, options, trainer, WARM_START_SHARE if parent else 1)
     held_out = subsample(_tuning_images(data.samples), _MAX_TUNING_IMAGES)
-    train_expert(trainer, "expert", head.expert, inputs, data, data.columns(), held_out, schedule)
+    calibration = train_expert(
+        trainer, "expert", head.expert, inputs, data, data.columns(), held_out, schedule
+    )
+    head.expert.calibration.copy_(torch.tensor(calibration))
     return statistics, head
 
 

@@ -114,7 +114,16 @@ def _train_further(
         extract_features(trainer.store, inputs, data.samples)
         before = [parameter.clone() for parameter in head.expert.parameters()]
         schedule = replace(schedule_for(data, options, trainer, 2 / 3), rate=0.5)
-        train_expert(trainer, head.record.id, head.expert, inputs, data, outputs, [], schedule)
+        train_expert(
+            trainer,
+            f"update {head.record.id.split('_')[1]}",
+            head.expert,
+            inputs,
+            data,
+            outputs,
+            [],
+            schedule,
+        )
         # Interpolating with the old weights (WiSE-FT) keeps what only the old images taught.
         for parameter, old in zip(head.expert.parameters(), before, strict=True):
             parameter.lerp_(old, 1 - new_share**0.5)

@@ -1,0 +1,49 @@
+"""F1 at the default threshold beside the best threshold's, and COCO AP, for saved models."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from hf_iod.allocator import tune_allocator
+from hf_iod.data.reading import read_corpus
+from hf_iod.experiments.evaluation import detect_all, scores_of, store_for
+from hf_iod.experiments.unseen import samples_to_score
+from hf_iod.methods.auto import open_model
+from hf_iod.metrics import voc
+from hf_iod.options import DEFAULT_THRESHOLD, RunOptions
+from hf_iod.training.run import learning_run
+
+
+def f1_at(curves: list[voc.Curve], threshold: float) -> float:
+    """Over all objects, in percent."""
+    true, false = np.sum([curve.counts_over(threshold) for curve in curves], 0)
+    return 200 * true / (true + false + sum(curve.positives for curve in curves))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("models", nargs="+", type=Path)
+    parser.add_argument("--cache-dir")
+    args = parser.parse_args()
+    tune_allocator()
+    corpus = read_corpus(args.data)
+    for folder in args.models:
+        model = open_model(folder)
+        samples = samples_to_score(corpus, None, model.history)
+        with learning_run(folder, RunOptions(cache_dir=args.cache_dir, cache_gb=100)) as run:
+            detections = detect_all(model, store_for(model, run), samples, unknown=False)
+        objects, classes = [s.boxes for s in samples], list(model.state.columns)
+        curves = list(voc.curves(detections, objects, classes).values())
+        best, threshold = max((f1_at(curves, t), t) for t in np.arange(0.05, 1, 0.05))
+        coco = scores_of(model, detections, samples, "coco")
+        print(
+            f"{folder}: F1 {f1_at(curves, DEFAULT_THRESHOLD):.1f}; {best:.1f} at {threshold:.2f}. "
+            f"COCO AP {coco['map']:.1f}, AP75 {coco['map75']:.1f}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
