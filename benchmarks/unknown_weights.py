@@ -38,9 +38,9 @@ def collect(folder: Path, data: str, cache_dir: str | None) -> list[Image]:
         for sample, features in store_for(model, run).stream(corpus.splits["test"], "detecting"):
             with patch.object(unknowns, "signals", wraps=unknowns.signals) as spy:
                 model.detect(features, unknown=True)
-            scene, chosen, _ = spy.call_args.args
+            queries, chosen, _ = spy.call_args.args
             truth = cxcywh_to_xyxy(normalized_boxes(sample.only(others)))
-            images.append((scene.boxes[chosen], unknowns.signals(*spy.call_args.args), truth))
+            images.append((queries.boxes[chosen], unknowns.signals(*spy.call_args.args), truth))
     return images
 
 

@@ -3,6 +3,7 @@
 import argparse
 import io
 import json
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -137,7 +138,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (HfIodError, OSError) as error:
         print(printable(f"hf-iod: error: {error}"), file=sys.stderr)
         return 2
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:  # PyTorch's allocators raise the latter
+        if isinstance(error, RuntimeError) and not re.search("allocate|out of memory", str(error)):
+            raise
         advice = "Use smaller images or a smaller --image-size, or close other programs."
         print(f"hf-iod: error: out of memory. {advice}", file=sys.stderr)
         return 2

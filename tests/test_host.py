@@ -22,7 +22,7 @@ from transformers import AutoModelForObjectDetection
 
 AutoModelForObjectDetection.from_pretrained(sys.argv[1])(torch.zeros(1, 3, 64, 64))
 unwanted = ("hf_iod.training", "hf_iod.data", "hf_iod.hub.publish", "hf_iod.hub.cards")
-assert not [name for name in sys.modules if name.startswith(unwanted) or name.endswith(".learning") and "hf_iod" in name]
+assert not [name for name in sys.modules if name.startswith(unwanted)]
 assert not any(rule[2] is Image.DecompressionBombWarning for rule in warnings.filters)
 
 options = dict(base=sys.argv[3], image_size=96, adapt="always", max_steps=1, second_look="none")

@@ -113,7 +113,7 @@ def _run(plan: Plan, start: Start, path: Path, described: dict[str, Any]) -> Res
     seconds = {task["revision"]: task["seconds"] for task in earlier.get("tasks", [])}
     with learning_run(path / "model", start.options) as run:
         runner = TaskRunner(start.model(), path / "model", start.options, run, ImageDigests())
-        model, tasks = runner.model, _task_plans(plan)
+        model, tasks = runner.model, _task_plans(plan, runner.digests)
         if done and not _is_same_run(done, tasks, runner, plan, path):
             raise OptionError(f"--resume: the run in '{path}' had other data, tasks or options.")
         if kept := set(model.history.manifest.base_classes).intersection(chain(*plan.classes)):
@@ -137,11 +137,15 @@ def _run(plan: Plan, start: Start, path: Path, described: dict[str, Any]) -> Res
     return results()
 
 
-def _task_plans(plan: Plan) -> list[TaskPlan]:
+def _task_plans(plan: Plan, digests: ImageDigests) -> list[TaskPlan]:
     """Every task's training images count as seen from task 1 on, so `evaluate` agrees with it."""
     seen, tasks = [*chain(*plan.train), *plan.set_aside], list[TaskPlan]()
+    trained = set(digests.of(seen))
+    fresh = [s for s, d in zip(plan.test, digests.of(plan.test), strict=True) if d not in trained]
+    if copies := len(plan.test) - len(fresh):
+        say(f"{copies} held-out images are not scored: they are copies of training images.")
     for names, train in zip(plan.classes, plan.train, strict=True):
-        test = [] if plan.score_last_only and names != plan.classes[-1] else plan.test
+        test = [] if plan.score_last_only and names != plan.classes[-1] else fresh
         evaluation = Evaluation(test, plan.ap, plan.unknown)
         never_scored = [] if tasks else seen
         tasks.append(
@@ -157,7 +161,7 @@ def _is_same_run(
     earlier = read_yaml(out / SETTINGS)
     return (
         [task.model_dump(include=set(records[0])) for task in done] == records
-        and set(runner.digests.of(tasks[0].never_scored)) == runner.model.history.image_digests()
+        and all(earlier.get(n) == getattr(runner.options, n) for n in runner.options.unrecorded)
         and (earlier.get("ap"), flag(earlier.get("unknown"))) == (plan.ap, plan.unknown)
     )
 

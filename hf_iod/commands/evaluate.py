@@ -7,7 +7,7 @@ from hf_iod.commands.common import PathLike
 from hf_iod.commands.options import EvaluateOptions
 from hf_iod.console import is_main_process, say
 from hf_iod.data.checker import require_same_spelling
-from hf_iod.data.guesses import require_human_labels
+from hf_iod.data.prediction_files import require_human_labels
 from hf_iod.data.reading import read_corpus
 from hf_iod.display.error_report import REPORT, write_error_report
 from hf_iod.errors import DatasetError

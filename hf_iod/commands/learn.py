@@ -9,10 +9,15 @@ import torch
 from hf_iod.commands.common import PathLike
 from hf_iod.console import say
 from hf_iod.data.reading import read_corpus
-from hf_iod.data.records import Corpus, Sample
+from hf_iod.data.records import Corpus
 from hf_iod.data.splits import partition, resolve_splits
 from hf_iod.errors import DatasetError
-from hf_iod.experiments.class_choice import classes_to_update, missed_by_the_base, new_classes
+from hf_iod.experiments.class_choice import (
+    classes_to_update,
+    missed_by_the_base,
+    new_classes,
+    without_case_clashes,
+)
 from hf_iod.experiments.evaluation import retention_caveat
 from hf_iod.experiments.start import find_start
 from hf_iod.experiments.tasks import Evaluation, TaskPlan, TaskRunner
@@ -51,7 +56,8 @@ def learn(data: Any, model: PathLike, **options: Any) -> dict[str, Any]:
         before = runner.score(plan.evaluation) if updated else None
         task = runner.run_task(plan)
     report = task.model_dump(include={"classes", "notes", "held_out", "metrics"})
-    say(f"Scored on {len(held_out)} images: {task.held_out}.")
+    if held_out:
+        say(f"Scored on {len(held_out)} images: {task.held_out}.")
     if before:
         report["metrics_before"] = before
         old, new = (mean_ap(each["per_class"], updated) for each in (before, report["metrics"]))
@@ -67,7 +73,7 @@ def _with_classes(plan: TaskPlan, runner: TaskRunner, corpus: Corpus) -> tuple[T
     model, options, train = runner.model, runner.options, plan.train
     manifest, columns = model.history.manifest, model.state.columns
     switched_on = _base_classes_to_switch_on(runner)
-    updated = classes_to_update(options.update, manifest.classes, train)
+    updated = classes_to_update(options.update, manifest, train)
     new, skipped = list[str](), list[str]()
     if options.classes or not options.update:
         of_base = {name for name in columns if columns[name][-1].task == BASE}
@@ -80,8 +86,11 @@ def _with_classes(plan: TaskPlan, runner: TaskRunner, corpus: Corpus) -> tuple[T
     for line in skipped:
         say(line)
     classes = [*updated, *new]
-    labelled: list[Sample] = [sample.only({*classes, *columns}) for sample in train]
-    return replace(plan, classes=classes, train=labelled, base_classes=switched_on), updated
+    labelled = [sample.only({*classes, *columns}) for sample in train] if classes else []
+    switched_on = without_case_clashes(switched_on, [*columns, *classes])
+    return replace(
+        plan, classes=classes, train=labelled, never_scored=labelled, base_classes=switched_on
+    ), updated
 
 
 def _base_classes_to_switch_on(runner: TaskRunner) -> list[str]:

@@ -8,6 +8,7 @@ from hf_iod.commands.options import MergeOptions
 from hf_iod.console import say
 from hf_iod.data.checker import require_same_spelling
 from hf_iod.errors import ModelError, OptionError, suggestion
+from hf_iod.experiments.class_choice import without_case_clashes
 from hf_iod.hub.folder import exclusive_use, save_history
 from hf_iod.hub.loading import open_history, read_history
 from hf_iod.hub.manifest import Manifest
@@ -27,7 +28,9 @@ def merge(model: PathLike, other: PathLike, **options: Any) -> dict[str, Any]:
             raise OptionError(f"'{other}' has no class '{name}'.{suggestion(name, theirs.classes)}")
         learned = [name for name in theirs.learned_classes if name in names]
         _require_new(learned, ours)
-        base_classes = _base_classes_to_add(ours, theirs, names)
+        base_classes = without_case_clashes(
+            _base_classes_to_add(ours, theirs, names), [*ours.classes, *learned]
+        )
         if not (learned or base_classes):
             raise OptionError(f"'{other}' has no class that the model lacks.")
         merging = method_named(ours.method).module("merging")
@@ -54,6 +57,8 @@ def _require_compatible(ours: Manifest, theirs: Manifest) -> None:
     sizes = ours.input_format.longest_side, theirs.input_format.longest_side
     if sizes[0] != sizes[1]:
         raise ModelError(f"The models have different image sizes: {sizes[0]} and {sizes[1]}.")
+    if theirs.input_format.as_displayed and not ours.input_format.as_displayed:
+        say("This model reads 16-bit and transparent images as format version 1 did.")
 
 
 def _require_new(names: list[str], ours: Manifest) -> None:
@@ -69,5 +74,8 @@ def _base_classes_to_add(ours: Manifest, theirs: Manifest, names: list[str]) -> 
     """By the base's own names, since a model may have renamed them."""
     present = {sources[0] for sources in ours.state().columns.values()}
     columns = theirs.state().columns
-    wanted = (columns[name][0] for name in theirs.kept_base_classes if name in names)
-    return [column.name for column in wanted if column not in present]
+    wanted = {name: columns[name][0] for name in theirs.kept_base_classes if name in names}
+    added = {name: column.name for name, column in wanted.items() if column not in present}
+    for name in (name for name in added if added[name] != name):
+        say(f"'{name}' is added under the base's name for it, '{added[name]}'.")
+    return list(added.values())

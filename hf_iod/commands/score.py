@@ -10,8 +10,8 @@ import numpy as np
 from hf_iod.commands.options import ScoreOptions
 from hf_iod.console import say
 from hf_iod.data.checker import clean_name, require_same_spelling
-from hf_iod.data.guesses import require_human_labels
 from hf_iod.data.parsing import read_json, text
+from hf_iod.data.prediction_files import require_human_labels
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.records import Corpus, Sample
 from hf_iod.data.splits import resolve_splits, samples_of

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_iod.console import say
-from hf_iod.data import guesses
+from hf_iod.data import prediction_files
 from hf_iod.detections import UNKNOWN, Detections
 from hf_iod.display.pictures import draw_detections
 from hf_iod.errors import DatasetError
@@ -60,9 +60,11 @@ class PredictionWriter:
         categories = [{"id": index, "name": name} for name, index in ids.items()]
         content = {"images": self._images, "categories": categories, "annotations": annotations}
         # An earlier run's file may go, unless someone has edited it: that is their labelling.
-        names = self._names(guesses.STEM, guesses.SUFFIX)
-        target = next(name for name in names if not name.exists() or guesses.is_unedited(name))
-        target.write_text(json.dumps(guesses.sealed(content), indent=1))
+        names = self._names(prediction_files.STEM, prediction_files.SUFFIX)
+        target = next(
+            name for name in names if not name.exists() or prediction_files.is_unedited(name)
+        )
+        target.write_text(json.dumps(prediction_files.with_checksum(content), indent=1))
         return target
 
     def _names(self, stem: str, suffix: str) -> Iterable[Path]:

@@ -9,6 +9,7 @@ from hf_iod.data.splits import subsample
 from hf_iod.detections import UNKNOWN
 from hf_iod.errors import DatasetError, OptionError, suggestion
 from hf_iod.experiments.evaluation import detect_all
+from hf_iod.hub.manifest import Manifest
 from hf_iod.metrics.scores import score_detections
 from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.training.feature_store import FeatureStore
@@ -18,21 +19,31 @@ _SURVEY_IMAGES = 24  # for each class
 
 
 def classes_to_update(
-    asked: list[str] | None, known: Sequence[str], train: Sequence[Sample]
+    asked: list[str] | None, manifest: Manifest, train: Sequence[Sample]
 ) -> list[str]:
+    """`all` is of the learned classes. One of the base's is updated only by name, from boxes."""
+    known, learned, with_boxes = (
+        manifest.classes,
+        manifest.learned_classes,
+        _classes_with_boxes(train),
+    )
     if not asked:
         return []
     if asked == ["all"] and "all" not in known:
-        with_boxes = _classes_with_boxes(train)
-        if names := [name for name in known if name in with_boxes]:
+        if names := [name for name in learned if name in with_boxes]:
             return names
         raise DatasetError(
-            "--update all: these images have no box of a class that the model knows. To correct "
+            "--update all: these images have no box of a class that the model learned. To correct "
             "false detections with images that have no objects, name the classes: --update a,b."
         )
     for name in (name for name in map(clean_name, asked) if name not in known):
         hint = suggestion(name, known) or " Name a new class with --classes."
         raise OptionError(f"--update: the model has no class '{name}'.{hint}")
+    for name in sorted(set(map(clean_name, asked)).difference(learned, with_boxes)):
+        raise OptionError(
+            f"--update: '{name}' is the base's own class, which images without it cannot correct. "
+            f"Remove it with `hf-iod edit --drop`, or give images with boxes of it."
+        )
     return list(dict.fromkeys(map(clean_name, asked)))
 
 
@@ -76,6 +87,15 @@ def missed_by_the_base(
             )
             missed.append(name)
     return missed
+
+
+def without_case_clashes(base_classes: Sequence[str], own: Collection[str]) -> list[str]:
+    """A model with both `Car` and the base's `car` could not tell which a dataset means."""
+    spelling = {name.casefold(): name for name in own}
+    clashes = [name for name in base_classes if spelling.get(name.casefold(), name) != name]
+    if clashes:
+        say(f"Leaving out the base's {', '.join(clashes)}: the model has its own, in another case.")
+    return [name for name in base_classes if name not in clashes]
 
 
 def _classes_with_boxes(samples: Sequence[Sample]) -> set[str]:

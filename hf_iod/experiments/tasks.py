@@ -99,6 +99,7 @@ class TaskRunner:
             "classes": plan.classes,
             "options": self.options.model_dump(exclude={*_UNRECORDED, *self.options.unrecorded}),
             "dataset": fingerprint(scored, self.digests.of(scored)),
+            "training_data": fingerprint(plan.train, self.digests.of(plan.train)),
             "train_splits": plan.train_splits,
             "held_out": plan.held_out_name,
         }

@@ -61,6 +61,8 @@ def samples_to_score(corpus: Corpus, split: list[str] | None, history: History) 
         left_out = len(samples) - len(fresh)
         reason = f", and leaving out {left_out} that the model trained on" if left_out else ""
         say(f"Scoring on {len(fresh)} images{reason}.")
+        if not left_out and any(task.format_version == 1 for task in history.manifest.tasks):
+            say("Format version 1 kept no record of its training images: make sure these are not.")
         return fresh
     if not split:
         raise DatasetError(

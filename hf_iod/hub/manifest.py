@@ -30,7 +30,8 @@ class Task(BaseModel):
     sha256: str = ""
 
     options: dict[str, Any] = {}
-    dataset: str = ""  # a fingerprint, not a path
+    dataset: str = ""  # a fingerprint of the images and labels that it was scored on
+    training_data: str = ""  # and of those that it trained on
     train_splits: list[str] = []
     train_images: int = 0
     trained_parameters: int = 0

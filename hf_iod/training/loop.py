@@ -108,7 +108,7 @@ def _require_finite(losses: dict[str, float], index: int, stage_name: str) -> No
         listing = ", ".join(f"{name} = {value:.4g}" for name, value in losses.items())
         raise TrainingError(
             f"The loss is not finite at step {index + 1} of '{stage_name}': {listing}. "
-            "Nothing was saved. Try --mixed-precision no, or a lower learning rate."
+            "Nothing was saved. Try --mixed-precision no, or a lower --lr if the method has one."
         )
 
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from timm.optim.muon import zeropower_via_newtonschulz
-from torch import nn
+from torch import Tensor, nn
 
 ParameterGroups = list[tuple[list[nn.Parameter], float]]  # each with its peak learning rate
-_NEWTON_SCHULZ = [(3.4445, -4.775, 2.0315)]  # the coefficients that Muon was published with
+_NEWTON_SCHULZ = 3.4445, -4.775, 2.0315  # the coefficients that Muon was published with
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,18 @@ class Muon(torch.optim.Optimizer):
                 average = self.state[weight].setdefault("average", torch.zeros_like(weight))
                 average.lerp_(weight.grad, 1 - group["momentum"])
                 matrix = weight.grad.lerp(average, group["momentum"]).flatten(1)
-                update = zeropower_via_newtonschulz(matrix, 5, _NEWTON_SCHULZ, dtype=torch.float32)
+                update = _orthogonalized(matrix)
                 scale = max(matrix.shape[0] / matrix.shape[1], 1) ** 0.5
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.add_(update.reshape(weight.shape), alpha=-group["lr"] * scale)
+
+
+def _orthogonalized(matrix: Tensor) -> Tensor:
+    """Five Newton-Schulz steps bring every singular value near 1."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return _orthogonalized(matrix.T).T
+    (a, b, c), x = _NEWTON_SCHULZ, matrix / matrix.norm().clamp(min=1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x

@@ -82,7 +82,8 @@ class Run:
 def plain_run(options: RunOptions | None = None) -> Run:
     """For work that learns nothing and keeps nothing."""
     options = options or RunOptions()
-    processes = PartialState(parse_flag_from_env("ACCELERATE_USE_CPU"))
+    on_cpus = options.device == "cpu" and "LOCAL_RANK" in os.environ
+    processes = PartialState(on_cpus or parse_flag_from_env("ACCELERATE_USE_CPU"))
     by_launcher = options.device == "auto" or processes.num_processes > 1
     return Run(
         processes, processes.device if by_launcher else resolve_device(options.device), options

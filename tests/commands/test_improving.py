@@ -195,3 +195,23 @@ def test_models_that_do_not_fit_are_not_merged(model, trained, shapes, base, bas
             hf_iod.merge(model, other)
     with pytest.raises(hf_iod.OptionError, match="append-only, not dual-path"):
         hf_iod.learn(write_coco(tmp_path / "data"), trained("dual-path"), update="all")
+
+
+def test_a_class_with_no_box_in_an_update_is_not_trained_on_negatives(experts, shapes, tmp_path):
+    folder = shutil.copytree(experts, tmp_path / "model")
+    data = scenes(tmp_path / "data", ["disc"], train=6, test=2)
+    with pytest.raises(hf_iod.OptionError, match="drop it"):
+        hf_iod.learn(data, folder, update="disc", adapt="never")
+    hf_iod.learn(data, folder, update=FIRST, max_steps=2)
+    before, after = (outputs(each, shapes).logits[..., :2].amax(1) for each in (experts, folder))
+    assert (before == after).all(0).tolist() == [False, True]
+
+
+def test_switching_the_bases_classes_on_trains_on_nothing(model, shapes, tmp_path):
+    hf_iod.edit(model, rename="star=Cog")
+    data = scenes(tmp_path / "data", ["disc"], train=6)
+    hf_iod.learn(data, model, keep_base_classes=True)
+    assert hf_iod.info(model)["base_classes"] == ["hexagon"]
+    assert hf_iod.evaluate(model, data)["images"] == 6
+    with pytest.raises(hf_iod.OptionError, match="base's own class"):
+        hf_iod.learn(data, model, update="disc,hexagon")

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from hf_iod import DatasetError, read_dataset
-from hf_iod.data import guesses
+from hf_iod.data import prediction_files
 from hf_iod.data.reading import read_corpus
 from tests.support.datasets import (
     CAT,
@@ -183,9 +183,13 @@ def test_a_path_finds_its_own_among_many_namesakes(tmp_path):
 
 
 def test_unedited_predictions_give_way_to_any_labels(tmp_path):
-    lay_out(tmp_path, images("a") | {"detections-2.coco.json": guesses.sealed(coco("a", box=DOG))})
+    lay_out(
+        tmp_path,
+        images("a")
+        | {"detections-2.coco.json": prediction_files.with_checksum(coco("a", box=DOG))},
+    )
     assert objects(tmp_path) == [DOG]
-    edited = guesses.sealed(coco("a", box=DOG)) | coco("a")
+    edited = prediction_files.with_checksum(coco("a", box=DOG)) | coco("a")
     assert objects(lay_out(tmp_path, {"detections.coco.json": edited})) == [CAT]
 
 

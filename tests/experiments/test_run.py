@@ -96,7 +96,9 @@ def test_every_config_is_valid(path):
     assert parse_options(config, config["method"]).augment
 
 
-@pytest.mark.parametrize("change", [{"unknown": False}, {"ap": "voc07"}, {"train_split": "test"}])
+@pytest.mark.parametrize(
+    "change", [{"unknown": False}, {"ap": "voc07"}, {"train_split": "test"}, {"second_look": "a/b"}]
+)
 def test_resume_refuses_another_way_of_scoring(shapes, options, tmp_path, change):
     hf_iod.benchmark(shapes, out=tmp_path, tasks="all", unknown=True, **options)
     with pytest.raises(hf_iod.OptionError, match="other data, tasks or options"):

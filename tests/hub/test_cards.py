@@ -38,10 +38,8 @@ def test_without_the_old_data_forgetting_is_not_claimed(trained):
     manifest.tasks[1].dataset = "another"
     del manifest.tasks[1].metrics["per_class"]["disc"]
     card = render_card(manifest, None)
-    assert (
-        f"| disc | task-1 | {manifest.tasks[0].metrics['per_class']['disc']:.1f} (4 objects, 13 images) | not measured |"
-        in card
-    )
+    then = manifest.tasks[0].metrics["per_class"]["disc"]
+    assert f"| disc | task-1 | {then:.1f} (4 objects, 13 images) | not measured |" in card
     assert "Forgetting was not measured" in card
 
 

@@ -126,12 +126,14 @@ def test_the_gate_checks_every_box_however_many():
     assert (weights[51:] < 0.01).all()
 
 
-def test_the_base_yields_on_a_claimed_object_and_its_parts_but_not_around_it():
-    claim = torch.tensor([[0.1, 0.1, 0.5, 0.9]])
+def test_the_base_gives_up_a_verified_object_and_its_parts_but_not_around_it():
+    own = torch.tensor([[0.1, 0.1, 0.5, 0.9]])
     same, part, around = [0.1, 0.1, 0.48, 0.9], [0.2, 0.2, 0.3, 0.3], [0, 0, 1, 1]
-    rival = gate.Rival(torch.tensor([same, part, around]), torch.ones(3), torch.ones(3, 1))
-    gate.apply(Stub, Stub.embed, claim, torch.zeros(1, 1), torch.ones(1, 1), [rival])
-    assert rival.weights[:, 0].tolist() == pytest.approx([0, 0, 1], abs=0.01)
+    base = gate.BaseQueries(torch.tensor([same, part, around]), torch.ones(3), torch.ones(3, 1))
+    logits, weights = torch.tensor([[0.3]]).logit(), torch.ones(1, 1)
+    gate.apply(Stub, Stub.embed, own, logits, weights, [base])
+    assert logits.sigmoid() * weights > 0.9  # it takes over the base's score
+    assert base.weights[:, 0].tolist() == pytest.approx([0, 0, 1], abs=0.01)
 
 
 def test_a_second_look_that_is_out_of_reach(shapes, base, tmp_path, monkeypatch):

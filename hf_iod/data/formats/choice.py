@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from hf_iod.data import guesses
+from hf_iod.data import prediction_files
 from hf_iod.data.formats import csv_boxes, json_files, unread, voc, yolo
 from hf_iod.data.records import Reading, Record
 from hf_iod.data.tree import Tree, fold
@@ -17,12 +17,12 @@ READERS = {".json": json_files.read, ".xml": voc.read, ".csv": csv_boxes.read, "
 
 def read(tree: Tree, file: Path | None) -> Reading | None:
     """A model's unedited guesses count as labels only where there are no others."""
-    unedited = [] if file else list(filter(guesses.is_unedited, tree.with_suffix(".json")))
+    unedited = [] if file else list(filter(prediction_files.is_unedited, tree.with_suffix(".json")))
     for path in unedited:
         tree.files.remove(path)
     if reading := _read_all(tree, file):
         reading.notes["unedited prediction files, left out"] += len(unedited)
-        reading.is_predicted = bool(file and guesses.is_unedited(file))
+        reading.is_predicted = bool(file and prediction_files.is_unedited(file))
         return reading
     tree.files += unedited
     if reading := _read_all(tree, file) if unedited else None:

@@ -20,14 +20,14 @@ def label_files(tree: Tree) -> tuple[dict[Path, Path], list[Path]]:
     """Each image's label file; and the label files that have no image."""
     texts = [path for path in tree.with_suffix(".txt") if not is_name_list(path)]
     stems = {path: tree.image_stems(_image_stem(path)) for path in texts}
-    by_shelf: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+    by_stem_and_folder: dict[tuple[str, ...], list[Path]] = defaultdict(list)
     for path in texts:
         for stem in stems[path]:
-            by_shelf[stem, *_shelf(path)].append(path)
+            by_stem_and_folder[stem, *_folder_key(path)].append(path)
     labels = {}
     for image in tree.images:
-        if twins := by_shelf.get((fold(image.stem), *_shelf(image))):
-            labels[image] = max(twins, key=lambda path: _likeness(path, image))
+        if candidates := by_stem_and_folder.get((fold(image.stem), *_folder_key(image))):
+            labels[image] = max(candidates, key=lambda path: _path_similarity(path, image))
     taken = set(labels.values())
     # Folders with other names than images/ and labels/: the one nearest file of the image's name.
     below: dict[tuple[str, Path, str | None], list[Path]] = defaultdict(list)
@@ -44,7 +44,12 @@ def label_files(tree: Tree) -> tuple[dict[Path, Path], list[Path]]:
                     labels[image] = max(groups, key=len)[0]
                 break
     taken = set(labels.values())
-    rivals = {path for twins in by_shelf.values() if taken.intersection(twins) for path in twins}
+    alternatives = {
+        path
+        for candidates in by_stem_and_folder.values()
+        if taken.intersection(candidates)
+        for path in candidates
+    }
     labelled = {fold(image.stem) for image in labels}
     orphans = [
         path
@@ -52,7 +57,7 @@ def label_files(tree: Tree) -> tuple[dict[Path, Path], list[Path]]:
         if path not in taken and _is_orphan(path, not labelled.isdisjoint(stems[path]))
     ]
     # Two uploads of one name, and a single image: neither file is known to be its own.
-    doubtful = {stem for path in rivals.intersection(orphans) for stem in stems[path]}
+    doubtful = {stem for path in alternatives.intersection(orphans) for stem in stems[path]}
     for image, path in list(labels.items()):
         if fold(image.stem) in doubtful and not tree.has_image_named(_image_stem(path)):
             orphans.append(labels.pop(image))
@@ -64,7 +69,7 @@ def _image_stem(label_file: Path) -> str:
     return inner.stem if is_image(inner) else label_file.stem
 
 
-def _likeness(label_file: Path, image: Path) -> tuple[bool, ...]:
+def _path_similarity(label_file: Path, image: Path) -> tuple[bool, ...]:
     return (
         fold(_image_stem(label_file)) == fold(image.stem),
         label_file.stem == image.stem,
@@ -72,7 +77,7 @@ def _likeness(label_file: Path, image: Path) -> tuple[bool, ...]:
     )
 
 
-def _shelf(path: Path) -> list[str]:
+def _folder_key(path: Path) -> list[str]:
     return [fold(part) for part in path.parts[:-1] if fold(part) not in ("images", "labels")]
 
 

@@ -32,6 +32,7 @@ from hf_iod.training.trainer import Trainer
 MUON_LR, ADAM_LR = 0.02, 5e-3
 WINDOWS_PER_ROOT_IMAGE = 250  # a task trains on this many windows times the root of its images
 MIN_EPOCHS = 8
+WARM_START_SHARE = 2 / 3  # of the schedule, for an expert that starts from an earlier one
 MAX_ZOOM = 1.4
 CALIBRATE_AT = 0.8  # of the schedule; after it, the held-out images are trained on too
 USUAL_CALIBRATION = Calibration(1.25, 0.6)  # for a task with too few images to hold any out

@@ -1,8 +1,8 @@
-"""The gate: against rivals that have no statistics, a class claims only what is like its examples.
+"""The gate: a one-class check of detections, for classes that compete with the base's own.
 
-A classifier that was taught raccoons alone calls cats raccoons, and the base calls raccoons cats.
-So a claim is checked on a DINOv2 embedding of the box's crop, and where it stands, the base's
-classes (and those of format version 1) yield. Boxes here are one image's, as normalized xyxy.
+The base's classes, and those of format version 1, have no statistics to arbitrate with. So a
+detection is verified on a DINOv2 embedding of its crop. If it is like the class's examples, it
+takes the object from them; if not, it is suppressed. Boxes are one image's, as normalized xyxy.
 """
 
 from collections.abc import Callable
@@ -16,34 +16,20 @@ from hf_iod.boxes import box_ioa, box_iou
 from hf_iod.methods.append_only.heads import Head
 from hf_iod.modeling.postprocess import SAME_OBJECT_IOU
 
-MIN_SIMILARITY = 0.65  # to a prototype, where the class's typical example has 1
+MIN_SIMILARITY = 0.7  # to a prototype, where the class's typical example has 1
 SHARPNESS = 20.0
-FAINT_SCORE = 0.05  # lower scores are not worth a crop
-SURE_SCORE = 0.25  # a claim that passes the gate with this score silences its rivals
+MIN_SCORE = 0.05  # lower scores are not worth the time that a crop takes
+CONFIDENT_SCORE = 0.25  # from here on, a verified detection takes the object in full
 
 Embed = Callable[[Tensor], Tensor]  # from boxes to the unit embeddings of their crops
 
 
-class Rival(NamedTuple):
-    """The queries of a head that has no statistics."""
+class BaseQueries(NamedTuple):
+    """The queries of the base's classes, or of a task of format version 1."""
 
     boxes: Tensor  # [Q, 4]
     scores: Tensor  # [Q], of each query's best class
     weights: Tensor  # [Q, outputs]
-
-
-def resemblance(head: Head, embed: Embed, boxes: Tensor, scores: Tensor) -> Tensor:
-    """[N, outputs], from 0 to 1. Boxes on the same object share one crop."""
-    if not len(boxes):
-        return scores.new_zeros(0, head.record.outputs)
-    cropped = nms(boxes, scores, SAME_OBJECT_IOU)
-    similarity = embed(boxes[cropped]) @ head.prototypes.float().T
-    labels = torch.tensor(head.record.prototypes, device=boxes.device).expand_as(similarity)
-    nearest = similarity.new_zeros(len(cropped), head.record.outputs)
-    nearest.scatter_reduce_(1, labels, similarity, "amax")
-    return torch.sigmoid(SHARPNESS * (nearest - MIN_SIMILARITY))[
-        box_iou(boxes, boxes[cropped]).argmax(1)
-    ]
 
 
 def apply(
@@ -52,29 +38,51 @@ def apply(
     boxes: Tensor,
     logits: Tensor,
     weights: Tensor,
-    rivals: list[Rival],
+    base: list[BaseQueries],
 ) -> None:
-    """Lower the head's `weights` [Q, outputs], and then its rivals', in place.
+    """Change the head's score `weights` [Q, outputs], and the base's, in place."""
+    probabilities = logits.float().sigmoid()
+    scores = probabilities * weights
+    if embed is None:  # nothing can be verified, so a score counts for no more than it is
+        for other in base:
+            other.weights.mul_(1 - _best_on(other.boxes, boxes, scores.amax(1))[:, None])
+        return
+    checked = scores.amax(1) > MIN_SCORE
+    verified = torch.where(checked, 1, MIN_SCORE)[:, None].repeat(1, scores.shape[1])
+    if head.expert:  # it has learned its own backgrounds, and may find hundreds of objects
+        confident = torch.cat([other.boxes[other.scores > CONFIDENT_SCORE] for other in base])
+        checked &= (box_iou(boxes, confident) > 0.1).any(1)
+    verified[checked] = verify(head, embed, boxes[checked], scores[checked].amax(1))
+    weights *= verified
+    shares = (verified * (scores / CONFIDENT_SCORE).clamp(max=1)).amax(1)
+    labels = (verified * scores).argmax(1, keepdim=True)
+    distinct = nms(boxes, (verified * scores).amax(1), 0.5)
+    for other in base:
+        # The base's score passes to the class, so that the object is renamed and never lost.
+        inherited = shares[distinct] * _best_on(boxes[distinct], other.boxes, other.scores)
+        own = distinct, labels[distinct, 0]
+        weights[own] = weights[own].maximum(inherited / probabilities[own].clamp(min=MIN_SCORE))
+        taken = _best_on(other.boxes, boxes[distinct], shares[distinct])
+        # A box on a part of such an object, or on a group of them, is verified by itself.
+        covered = (box_ioa(other.boxes, boxes[distinct]) * shares[distinct]).sum(1) > 0.5
+        asked = covered & (taken < 0.5) & (other.scores > CONFIDENT_SCORE)
+        taken[asked] = verify(head, embed, other.boxes[asked], other.scores[asked]).amax(1)
+        other.weights.mul_(1 - taken[:, None])
 
-    With no `embed`, every claim stands.
-    """
-    scores = logits.float().sigmoid() * weights
-    likeness = torch.ones_like(scores)
-    if embed is not None:
-        checked = scores.amax(1) > FAINT_SCORE
-        likeness[~checked] = FAINT_SCORE  # or unchecked boxes would outrank rejected ones
-        if head.expert:  # it has learned its own backgrounds, and may find hundreds of objects
-            contested = torch.cat([r.boxes[r.scores > SURE_SCORE] for r in rivals])
-            checked &= (box_iou(boxes, contested) > 0.1).any(1)
-        likeness[checked] = resemblance(head, embed, boxes[checked], scores[checked].amax(1))
-        weights *= likeness
-    strengths = (likeness * (scores / SURE_SCORE).clamp(max=1) ** 2).amax(1)
-    claims = nms(boxes, strengths, SAME_OBJECT_IOU) if rivals else []
-    for rival in rivals:
-        share = ((box_iou(rival.boxes, boxes) > 0.5) * strengths).amax(1)
-        if embed is not None:
-            # A box on a part of a claimed object, or on a group of them, yields if it looks alike.
-            covered = (box_ioa(rival.boxes, boxes[claims]) * strengths[claims]).sum(1) > 0.5
-            asked = covered & (share < 0.5) & (rival.scores > SURE_SCORE)
-            share[asked] = resemblance(head, embed, rival.boxes[asked], rival.scores[asked]).amax(1)
-        rival.weights.mul_(1 - share[:, None])
+
+def verify(head: Head, embed: Embed, boxes: Tensor, scores: Tensor) -> Tensor:
+    """[N, outputs], from 0 to 1. Boxes on the same object share one crop."""
+    if not len(boxes):
+        return scores.new_zeros(0, head.record.outputs)
+    cropped = nms(boxes, scores, SAME_OBJECT_IOU)
+    similarity = embed(boxes[cropped]) @ head.prototypes.float().T
+    labels = torch.tensor(head.record.prototypes, device=boxes.device).expand_as(similarity)
+    nearest = similarity.new_zeros(len(cropped), head.record.outputs)
+    nearest.scatter_reduce_(1, labels, similarity, "amax")
+    crop_of = box_iou(boxes, boxes[cropped]).argmax(1)
+    return torch.sigmoid(SHARPNESS * (nearest - MIN_SIMILARITY))[crop_of]
+
+
+def _best_on(boxes: Tensor, others: Tensor, values: Tensor) -> Tensor:
+    """For each box, the highest value among the `others` on the same object."""
+    return ((box_iou(boxes, others) > 0.5) * values).amax(1)

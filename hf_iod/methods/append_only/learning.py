@@ -10,7 +10,7 @@ from hf_iod.boxes import box_iou, cxcywh_to_xyxy
 from hf_iod.data.records import Sample
 from hf_iod.data.splits import hold_out, subsample
 from hf_iod.detectors.pinning import Pin, pin
-from hf_iod.errors import DatasetError, ModelError
+from hf_iod.errors import DatasetError, ModelError, OptionError
 from hf_iod.hub.manifest import Task
 from hf_iod.methods.append_only import class_summaries as summaries
 from hf_iod.methods.append_only.configuration import (
@@ -23,6 +23,7 @@ from hf_iod.methods.append_only.configuration import (
 )
 from hf_iod.methods.append_only.examples import BACKGROUND, collect
 from hf_iod.methods.append_only.expert_training import (
+    WARM_START_SHARE,
     extract_features,
     schedule_for,
     standardize_inputs,
@@ -40,15 +41,16 @@ from hf_iod.training.trainer import Trainer
 
 ENOUGH_RECALL = 0.8  # of the base on a task's objects, for a linear classifier to do
 TUNING_SHARE = 0.15  # of the training images, held out to calibrate
-WARM_START_SHARE = 2 / 3  # of the schedule, for an expert that starts from an earlier one
 _SURVEY_IMAGES, _MAX_TUNING_IMAGES = 48, 300
 
 
 def learn_task(
     model: AppendOnlyDetector, data: TaskData, trainer: Trainer, options: AppendOnlyOptions
 ) -> Task:
-    updates, structure = heads_to_update(model, data.classes), TaskStructure()
+    updates, structure = heads_to_update(model, data), TaskStructure()
     helper = updates[0][0].helper if updates else _second_look(model, trainer, options.second_look)
+    for head, outputs in updates:
+        _require_same_kind(head, min(outputs), options)
     for index, (head, outputs) in enumerate(updates, 1):
         own = TaskData(data.number, list(outputs), data.samples)
         copy = update_head(model, head, part_id(data.number, index), own, outputs, trainer, options)
@@ -65,6 +67,19 @@ def learn_task(
     return Task(classes=classes, structure=structure.model_dump(), helper=helper)
 
 
+def _require_same_kind(head: Head, name: str, options: AppendOnlyOptions) -> None:
+    look = options.second_look
+    other_kind = options.adapt == ("never" if head.expert else "always")
+    other_look = look != DEFAULT_SECOND_LOOK and (
+        (None if look == "none" else pin(look)[0].sha256) != (head.helper and head.helper.sha256)
+    )
+    if other_kind or other_look:
+        raise OptionError(
+            f"--update keeps the --adapt and the --second-look that '{name}' was learned with. To "
+            "change them, drop it (`hf-iod edit`) and learn it again from all of its images."
+        )
+
+
 def _second_look(model: AppendOnlyDetector, trainer: Trainer, name: str) -> Pin | None:
     if name == "none":
         return None
@@ -75,7 +90,7 @@ def _second_look(model: AppendOnlyDetector, trainer: Trainer, name: str) -> Pin 
             raise
     trainer.note(
         f"{name} could not be loaded, so this task uses the base's features alone, which is less "
-        "accurate. Learn it again when that model can be downloaded."
+        "accurate. To redo it later, drop its classes (`hf-iod edit`) and learn them again."
     )
     return None
 
@@ -96,8 +111,8 @@ def _needs_expert(
         )
     else:
         trainer.note(
-            f"{found} So a classifier on its boxes is enough. If objects are missed, or boxes are "
-            "loose, try --adapt always."
+            f"{found} So a classifier on its boxes is enough. If objects are missed, drop these "
+            "classes (`hf-iod edit`) and learn them again with --adapt always."
         )
     return recall < ENOUGH_RECALL
 

@@ -1,7 +1,7 @@
 """The append-only model: heads on frozen features, one or more for each task.
 
 Earlier classes' logits and boxes stay bit-identical because a head never changes after its task,
-and shares no matrix product with another. Settling between tasks only sets `score_weights`.
+and shares no matrix product with another. Arbitration between tasks only sets `score_weights`.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
 from transformers import PreTrainedConfig
 
 from hf_iod.boxes import cxcywh_to_xyxy, xyxy_to_cxcywh
@@ -30,7 +31,7 @@ from hf_iod.modeling.features import Features
 from hf_iod.modeling.logits import ABSENT, unknown_logit
 from hf_iod.modeling.outputs import IncrementalOutput
 
-ENOUGH_CLASSES = 5  # with fewer, the statistics know too few rivals, and linear heads are gated
+ENOUGH_CLASSES = 5  # with fewer, a linear head has seen too few other objects, and is gated
 
 
 class AppendOnlyConfig(PreTrainedConfig):
@@ -38,7 +39,7 @@ class AppendOnlyConfig(PreTrainedConfig):
 
 
 @dataclass(frozen=True)
-class Use:
+class ActiveHead:
     """Which of a head's outputs are which of the model's classes. With no head, the base's own."""
 
     head: Head | version1.TaskHead | None
@@ -53,9 +54,9 @@ class AppendOnlyDetector(IncrementalDetector):
     def build(self, **settings: Any) -> None:
         self.heads: Any = nn.ModuleDict()
         self.statistics: Any = nn.ModuleDict()
-        self.looks: Any = nn.ModuleDict()
+        self.second_looks: Any = nn.ModuleDict()
         self.version1 = version1.Version1Tasks()
-        self.uses: list[Use] = []
+        self.active: list[ActiveHead] = []
         self.arbiter: Arbiter | None = None
 
     def grow(self, number: int, task: Task) -> None:
@@ -84,8 +85,10 @@ class AppendOnlyDetector(IncrementalDetector):
     def adopt(self, history: History) -> None:
         """Also drops the heads that no class uses any more."""
         super().adopt(history)
-        self.uses = self._uses()
-        used = [(use.head, use.outputs) for use in self.uses if isinstance(use.head, Head)]
+        self.active = self._active_heads()
+        used = [
+            (entry.head, entry.outputs) for entry in self.active if isinstance(entry.head, Head)
+        ]
         for name in self.heads.keys() - {head.record.id for head, _ in used}:
             del self.heads[name]
         self.arbiter = Arbiter(used, self.statistics) if used else None
@@ -93,39 +96,38 @@ class AppendOnlyDetector(IncrementalDetector):
             if head.helper and (head.expert or self._is_gated(head)):
                 self.second_look(head.helper)
 
-    def _uses(self) -> list[Use]:
+    def _active_heads(self) -> list[ActiveHead]:
         """In the order of the tasks, so that new queries come after earlier ones."""
         tasks = self.history.manifest.tasks
         index = {c: i for i, columns in enumerate(self.state.columns.values()) for c in columns}
 
-        def use(head: Any, task: int, outputs: dict[str, int]) -> Use:
+        def entry(head: Any, task: int, outputs: dict[str, int]) -> ActiveHead:
             live = {
                 o: index[c] for name, o in outputs.items() if (c := Column(task, name)) in index
             }
-            return Use(head, task, list(live), list(live.values()))
+            return ActiveHead(head, task, list(live), list(live.values()))
 
-        uses = [
-            use(head, head.number, {name: i for i, name in enumerate(head.classes)})
+        active = [
+            entry(head, head.number, {name: i for i, name in enumerate(head.classes)})
             for head in self.version1.heads
         ]
         for number in (n for n in self.state.tasks if tasks[n - 1].format_version > 1):
             records = TaskStructure.model_validate(tasks[number - 1].structure).heads
-            uses += [
-                use(self.heads[r.id], number, r.columns) for r in records if r.id in self.heads
+            active += [
+                entry(self.heads[r.id], number, r.columns) for r in records if r.id in self.heads
             ]
-        since = next((n for n in self.state.tasks if tasks[n - 1].base_classes), BASE)
-        position = sum(each.task < since for each in uses) * (
-            not self.history.manifest.base_classes
-        )
-        uses.insert(position, use(None, BASE, self.detector.labels))
-        return [each for each in uses if each.outputs]
+        switched_on = [n for n in self.state.tasks if tasks[n - 1].base_classes]
+        since = BASE if self.history.manifest.base_classes else min(switched_on, default=BASE)
+        position = sum(each.task < since for each in active)
+        active.insert(position, entry(None, BASE, self.detector.labels))
+        return [each for each in active if each.outputs]
 
     def second_look(self, pinned: Pin) -> SecondLook:
-        if pinned.sha256 not in self.looks:
+        if pinned.sha256 not in self.second_looks:
             with torch.inference_mode(False):
                 look = SecondLook(pinned, self.history.manifest.input_format, **self.hub_options)
-                self.looks[pinned.sha256] = look.to(self.device, self.dtype)
-        return self.looks[pinned.sha256]
+                self.second_looks[pinned.sha256] = look.to(self.device, self.dtype)
+        return self.second_looks[pinned.sha256]
 
     def expert_inputs(self, features: Features, helper: Pin | None) -> list[Tensor]:
         return features.maps[-3:] + ([self._tokens(features, helper)] if helper else [])
@@ -149,8 +151,8 @@ class AppendOnlyDetector(IncrementalDetector):
         described = cache(lambda: describe_queries(base(), features.maps))
         proposals = self._propose(features, base, described)
         weights = [
-            self._arbitration_weights(use, each, features, described)
-            for use, each in zip(self.uses, proposals, strict=True)
+            self._arbitration_weights(entry, each, features, described)
+            for entry, each in zip(self.active, proposals, strict=True)
         ]
         self._override_older_classes(proposals, weights)
         for image in range(len(weights[0])):
@@ -171,8 +173,10 @@ class AppendOnlyDetector(IncrementalDetector):
                 (logits.sigmoid() * table).amax(2),
             )
             for image, corners in enumerate(cxcywh_to_xyxy(boxes).clamp(0, 1)):
-                scene = unknowns.Scene(corners, objectness[image].sigmoid(), of_base, known[image])
-                unknown_logits[image] = self._unknown_logits(features, image, scene)
+                queries = unknowns.ImageQueries(
+                    corners, objectness[image].sigmoid(), of_base, known[image]
+                )
+                unknown_logits[image] = self._unknown_logits(features, image, queries)
         is_base = [columns[-1].task == BASE for columns in self.state.columns.values()]
         is_base_class = torch.tensor(is_base, device=logits.device).expand(len(logits), -1)
         return IncrementalOutput(logits, boxes, unknown_logits, table, is_base_class)
@@ -180,11 +184,11 @@ class AppendOnlyDetector(IncrementalDetector):
     def _propose(
         self, features: Features, base: Callable[[], Queries], described: Callable[[], Tensor]
     ) -> list[Proposals]:
-        """One for each of `uses`."""
-        old = [use.head for use in self.uses if isinstance(use.head, version1.TaskHead)]
+        """One for each of `active`."""
+        old = [entry.head for entry in self.active if isinstance(entry.head, version1.TaskHead)]
         of_old = iter(self.version1.propose(old, features, base, self.second_look))
         proposals = []
-        for head in (use.head for use in self.uses):
+        for head in (entry.head for entry in self.active):
             if head is None:
                 proposals.append(_proposals_of(base(), base().base_logits))
             elif isinstance(head, version1.TaskHead):
@@ -198,11 +202,15 @@ class AppendOnlyDetector(IncrementalDetector):
         return proposals
 
     def _arbitration_weights(
-        self, use: Use, proposals: Proposals, features: Features, described: Callable[[], Tensor]
+        self,
+        entry: ActiveHead,
+        proposals: Proposals,
+        features: Features,
+        described: Callable[[], Tensor],
     ) -> Tensor:
-        """[B, Q, outputs]; 0 for the outputs that are not in use."""
-        head, weights = use.head, torch.zeros_like(proposals.logits, dtype=torch.float32)
-        weights[..., use.outputs] = 1
+        """[B, Q, outputs]; 0 for the outputs that are not in entry."""
+        head, weights = entry.head, torch.zeros_like(proposals.logits, dtype=torch.float32)
+        weights[..., entry.outputs] = 1
         if not (isinstance(head, Head) and self.arbiter):
             return weights
 
@@ -216,39 +224,39 @@ class AppendOnlyDetector(IncrementalDetector):
 
     def _override_older_classes(self, proposals: list[Proposals], weights: list[Tensor]) -> None:
         """Format version 1's rule, among its own classes and the base's."""
-        if not any(isinstance(use.head, version1.TaskHead) for use in self.uses):
+        if not any(isinstance(entry.head, version1.TaskHead) for entry in self.active):
             return
-        old = [i for i, use in enumerate(self.uses) if not isinstance(use.head, Head)]
+        old = [i for i, entry in enumerate(self.active) if not isinstance(entry.head, Head)]
         for image in range(len(weights[0])):
             scores = [_scores(proposals[i], image, weights[i][image]) for i in old]
             boxes = [_corners(proposals[i], image) for i in old]
-            tasks = [self.uses[i].task for i in old]
+            tasks = [self.active[i].task for i in old]
             for i, kept in zip(
                 old, version1.newer_class_weights(scores, boxes, tasks), strict=True
             ):
                 weights[i][image] *= kept
 
     def _is_gated(self, head: Head) -> bool:
-        has_rivals = any(not isinstance(use.head, Head) for use in self.uses)
+        has_base_classes = any(not isinstance(entry.head, Head) for entry in self.active)
         few_classes = head.expert is None and len(self.state.columns) < ENOUGH_CLASSES
-        return bool(head.record.prototypes) and (has_rivals or few_classes)
+        return bool(head.record.prototypes) and (has_base_classes or few_classes)
 
     def _apply_gates(
         self, features: Features, image: int, proposals: list[Proposals], weights: list[Tensor]
     ) -> None:
         """Lowers one image's `weights` in place."""
-        entries = list(zip(self.uses, proposals, weights, strict=True))
-        rivals = [
-            gate.Rival(_corners(each, image), _scores(each, image, own).amax(1), own)
-            for use, each, own in entries
-            if not isinstance(use.head, Head)
+        entries = list(zip(self.active, proposals, weights, strict=True))
+        base = [
+            gate.BaseQueries(_corners(each, image), _scores(each, image, own).amax(1), own)
+            for entry, each, own in entries
+            if not isinstance(entry.head, Head)
         ]
-        for use, each, own in entries:
-            if isinstance(head := use.head, Head):
+        for entry, each, own in entries:
+            if isinstance(head := entry.head, Head):
                 embed = None
                 if head.helper and self._is_gated(head):
                     embed = partial(self._embed, head.helper, features, image)
-                gate.apply(head, embed, _corners(each, image), each.logits[image], own, rivals)
+                gate.apply(head, embed, _corners(each, image), each.logits[image], own, base)
 
     def _embed(self, helper: Pin, features: Features, image: int, boxes_xyxy: Tensor) -> Tensor:
         pixel_values = features.pixel_values[image]
@@ -263,32 +271,40 @@ class AppendOnlyDetector(IncrementalDetector):
             s.source: weights[0].new_full((*s.boxes.shape[:2], classes), ABSENT) for s in sources
         }
         table = {source: torch.zeros_like(block) for source, block in logits.items()}
-        for use, each, own in zip(self.uses, proposals, weights, strict=True):
-            blocks = logits[each.source], table[each.source]
-            new = each.logits[..., use.outputs].float(), own[..., use.outputs]
-            old = [block[..., use.classes] for block in blocks]
-            # A class that is the base's and also the user's takes the better of its two scores.
-            better = new[0].sigmoid() * new[1] >= old[0].sigmoid() * old[1]
-            for block, value, before in zip(blocks, new, old, strict=True):
-                block[..., use.classes] = torch.where(better, value, before)
+        for entry, each, own in zip(self.active, proposals, weights, strict=True):
+            block, block_weights = logits[each.source], table[each.source]
+            new, new_weights = each.logits[..., entry.outputs].float(), own[..., entry.outputs]
+            old, old_weights = block[..., entry.classes], block_weights[..., entry.classes]
+            # A class that is the base's and also the user's may have two scores on one query.
+            best = old.maximum(new)
+            scaled = (
+                w * (logsigmoid(x) - logsigmoid(best)).exp()
+                for x, w in ((old, old_weights), (new, new_weights))
+            )
+            block[..., entry.classes], block_weights[..., entry.classes] = (
+                best,
+                torch.maximum(*scaled),
+            )
         return torch.cat(list(logits.values()), 1), torch.cat(list(table.values()), 1)
 
-    def _unknown_logits(self, features: Features, image: int, scene: unknowns.Scene) -> Tensor:
-        logits = unknowns.unknown_logits(scene, partial(self._familiarity, features, image))
-        old = [use.head for use in self.uses if isinstance(use.head, version1.TaskHead)]
+    def _unknown_logits(
+        self, features: Features, image: int, queries: unknowns.ImageQueries
+    ) -> Tensor:
+        logits = unknowns.unknown_logits(queries, partial(self._proximity, features, image))
+        old = [entry.head for entry in self.active if isinstance(entry.head, version1.TaskHead)]
         pixel_values = features.pixel_values[image]
         return version1.lower_known_objects(
-            old, self.second_look, pixel_values, scene.boxes, logits
+            old, self.second_look, pixel_values, queries.boxes, logits
         )
 
-    def _familiarity(
+    def _proximity(
         self, features: Features, image: int, boxes_xyxy: Tensor
-    ) -> unknowns.Familiarity | None:
+    ) -> unknowns.Proximity | None:
         if not (self.arbiter and self.arbiter.dinov2):
             return None
         boxes = xyxy_to_cxcywh(boxes_xyxy).expand(len(features.maps[0]), -1, -1)
         descriptors = self.describe("dinov2", features, self.arbiter.dinov2, boxes)[image]
-        return unknowns.familiarity_of(descriptors, self.arbiter.means["dinov2"].to(descriptors))
+        return unknowns.proximity_of(descriptors, self.arbiter.means["dinov2"].to(descriptors))
 
 
 def _proposals_of(queries: Queries, logits: Tensor) -> Proposals:

@@ -1,6 +1,6 @@
-"""Class statistics, and the linear discriminant that settles which task an object belongs to.
+"""Class statistics, and the linear discriminant that decides which task an object belongs to.
 
-A head never met the other tasks' classes, so it may claim their objects. Each task stores its
+A head was not trained against other tasks' classes, so it fires on them. Each task stores its
 classes' means and their within-class scatter. These add up, in any order of tasks, to one linear
 discriminant analysis (LDA) over all classes.
 """
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 DIRECTIONS = 64  # of the scatter, which is stored at this rank
-TEMPERATURE = 10.0  # a Gaussian in thousands of dimensions is far too sure of itself
+TEMPERATURE = 10.0  # in thousands of dimensions, LDA's probabilities are overconfident
 
 
 class ClassStatistics(nn.Module):

@@ -1,7 +1,7 @@
 """Unknown objects: one logistic model over a few signals about each box.
 
-An expert's objectness is not punished for unlabelled things, so it fires on objects of other
-classes in its domain. Most other boxes that no class claims are missed known objects, groups of
+An expert's objectness loss ignores likely unlabelled objects, so it fires on objects of other
+classes in its domain. Most other boxes with no known class are missed known objects, groups of
 them, or scenery; the remaining signals tell those apart. Boxes are one image's, normalized xyxy.
 """
 
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torchvision.ops import nms
 
 from hf_iod.boxes import box_area, box_ioa, box_iou
 from hf_iod.modeling.logits import ABSENT
@@ -17,20 +18,22 @@ from hf_iod.modeling.postprocess import lies_on
 
 # Fitted on training images by benchmarks/unknown_weights.py.
 WEIGHTS = {
-    "expert objectness": 0.5,
-    "base objectness": 0.4,
-    "unclaimed": 3.1,
-    "holds no known object": 1.3,
-    "size": 1.4,
-    "sides on the frame": -0.9,
-    "similarity": 5.6,
-    "claimed but distant": 3.3,
-    "bias": -1.0,
+    "expert objectness": 0.8,
+    "base objectness": 0.6,
+    "known score": 2.2,
+    "known score inside": 0.7,
+    "size": 1.6,
+    "sides on the frame": -1.2,
+    "similarity": 5.7,
+    "known score x distance": 4.7,
+    "bias": -0.2,
 }
-_CANDIDATES = 300
+SAME_UNKNOWN_IOU = 0.35
+_BASE_PRIORITY = 0.2  # in an expert's domain, its boxes are tighter than the base's
+_CANDIDATES = 100
 
 
-class Scene(NamedTuple):
+class ImageQueries(NamedTuple):
     """All of a model's queries."""
 
     boxes: Tensor  # [Q, 4]
@@ -39,59 +42,61 @@ class Scene(NamedTuple):
     known: Tensor  # [Q], the best score of a known class
 
 
-class Familiarity(NamedTuple):
+class Proximity(NamedTuple):
     """Of boxes to the nearest class's mean. Both are 1 for a typical object of that class."""
 
     similarity: Tensor
     distance: Tensor
 
 
-def unknown_logits(scene: Scene, familiarity: Callable[[Tensor], Familiarity | None]) -> Tensor:
+def unknown_logits(
+    queries: ImageQueries, proximity: Callable[[Tensor], Proximity | None]
+) -> Tensor:
     """[Q]"""
-    if scene.of_base.all():  # with no expert, the base's objectness is all that there is to go by
-        claimed = (lies_on(scene.boxes, scene.boxes) * scene.known).amax(1)
-        return (scene.objectness * (1 - claimed)).logit(1e-6)
-    chosen = candidates(scene)
-    evidence = signals(scene, chosen, familiarity(scene.boxes[chosen]))
-    logits = sum(WEIGHTS[name] * value for name, value in evidence.items())
-    # Boxes on one object share most signals, so their own objectness breaks the tie.
-    logits = logits + 0.01 * scene.objectness[chosen] * ~scene.of_base[chosen]
-    return torch.full_like(scene.objectness, ABSENT).index_copy(0, chosen, logits)
+    if queries.of_base.all():  # with no expert, the base's objectness is all that there is to go by
+        known = (lies_on(queries.boxes, queries.boxes) * queries.known).amax(1)
+        return (queries.objectness * (1 - known)).logit(1e-6)
+    # The tightest box on each object is scored. The others rank below it, for recall's sake.
+    own = queries.objectness * torch.where(queries.of_base, _BASE_PRIORITY, 1)
+    chosen = nms(queries.boxes, own, SAME_UNKNOWN_IOU)[:_CANDIDATES]
+    evidence = signals(queries, chosen, proximity(queries.boxes[chosen]))
+    logits = torch.stack([WEIGHTS[name] * value for name, value in evidence.items()]).sum(0)
+    iou, nearest = box_iou(queries.boxes, queries.boxes[chosen]).max(1)
+    others = torch.where(iou > SAME_UNKNOWN_IOU, logits[nearest] + own.log() - 4, ABSENT)
+    return others.clamp(min=ABSENT).index_copy(0, chosen, logits)
 
 
-def candidates(scene: Scene) -> Tensor:
-    return scene.objectness.topk(min(_CANDIDATES, len(scene.objectness))).indices
-
-
-def signals(scene: Scene, chosen: Tensor, familiarity: Familiarity | None) -> dict[str, Tensor]:
-    boxes = scene.boxes[chosen]
-    iou, on = box_iou(boxes, scene.boxes), lies_on(boxes, scene.boxes)
-    support = (iou > 0.5) * iou * scene.objectness
-    claimed = (on * scene.known).amax(1)
-    held = ((box_ioa(scene.boxes, boxes).T > 0.7) * ~on * scene.known).amax(1)
-    ones = torch.ones_like(claimed)
-    similarity, distance = familiarity or (0.9 * ones, ones)
+def signals(
+    queries: ImageQueries, chosen: Tensor, proximity: Proximity | None
+) -> dict[str, Tensor]:
+    boxes = queries.boxes[chosen]
+    iou, on = box_iou(boxes, queries.boxes), lies_on(boxes, queries.boxes)
+    support = (iou > 0.5) * iou * queries.objectness
+    known = (on * queries.known).amax(1)
+    inside = ((box_ioa(queries.boxes, boxes).T > 0.7) * ~on * queries.known).amax(1)
+    ones = torch.ones_like(known)
+    similarity, distance = proximity or (0.9 * ones, ones)
     return {
-        "expert objectness": _log((support * ~scene.of_base).amax(1)),
-        "base objectness": _log((support * scene.of_base).amax(1)),
-        "unclaimed": _log(1 - claimed),
-        "holds no known object": _log(1 - held),
+        "expert objectness": _log((support * ~queries.of_base).amax(1)),
+        "base objectness": _log((support * queries.of_base).amax(1)),
+        "known score": _log(1 - known),
+        "known score inside": _log(1 - inside),
         "size": _log(box_area(boxes).sqrt()),
         "sides on the frame": ((boxes < 0.01) | (boxes > 0.99)).sum(1).float(),
         "similarity": similarity.clamp(max=1.1),
-        "claimed but distant": claimed * _log(distance),
+        "known score x distance": known * _log(distance),
         "bias": ones,
     }
 
 
-def familiarity_of(descriptors: Tensor, means: Tensor) -> Familiarity:
+def proximity_of(descriptors: Tensor, means: Tensor) -> Proximity:
     """For DINOv2 descriptors [N, width], whose two parts each have unit length."""
     last_layer = descriptors.shape[1] // 5
     own, theirs = descriptors[:, :last_layer], means[:, :last_layer]
     # For unit vectors, a class's mean alone gives its typical similarity and squared distance.
     similarity = own @ theirs.T / theirs.square().sum(1).clamp(min=1e-6)
     spread = (2 - means.square().sum(1)).clamp(min=0.3)
-    return Familiarity(similarity.amax(1), (torch.cdist(descriptors, means) ** 2 / spread).amin(1))
+    return Proximity(similarity.amax(1), (torch.cdist(descriptors, means) ** 2 / spread).amin(1))
 
 
 def _log(value: Tensor) -> Tensor:

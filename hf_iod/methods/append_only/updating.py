@@ -5,7 +5,6 @@ copy also stores the means of the new images' objects, and of its false positive
 class statistics then weigh for and against its boxes.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -20,8 +19,13 @@ from hf_iod.errors import OptionError
 from hf_iod.methods.append_only import class_summaries as summaries
 from hf_iod.methods.append_only.configuration import FALSE_POSITIVE, AppendOnlyOptions
 from hf_iod.methods.append_only.examples import collect
-from hf_iod.methods.append_only.expert_training import extract_features, schedule_for, train_expert
-from hf_iod.methods.append_only.gate import SURE_SCORE
+from hf_iod.methods.append_only.expert_training import (
+    WARM_START_SHARE,
+    extract_features,
+    schedule_for,
+    train_expert,
+)
+from hf_iod.methods.append_only.gate import CONFIDENT_SCORE
 from hf_iod.methods.append_only.heads import Head
 from hf_iod.methods.append_only.linear_training import Design, update_classifier
 from hf_iod.methods.append_only.modeling import AppendOnlyDetector
@@ -35,17 +39,21 @@ _MAX_FALSE_POSITIVES = 32  # stored one by one, beside their mean
 _MIN_NEGATIVES = 32  # images
 
 
-def heads_to_update(
-    model: AppendOnlyDetector, classes: Sequence[str]
-) -> list[tuple[Head, dict[str, int]]]:
-    """Each head that has some of `classes`, with their outputs by name."""
+def heads_to_update(model: AppendOnlyDetector, data: TaskData) -> list[tuple[Head, dict[str, int]]]:
+    """Each head that has some of the task's classes, with their outputs by name."""
     names, updates = list(model.state.columns), []
-    for use in model.uses:
-        pairs = zip(use.classes, use.outputs, strict=True)
-        outputs = {names[index]: output for index, output in pairs if names[index] in classes}
-        if outputs and isinstance(use.head, Head):
-            updates.append((use.head, outputs))
-        elif outputs and use.head:
+    present = {name for sample in data.samples for name in data.labels_of(sample)}
+    for entry in model.active:
+        pairs = zip(entry.classes, entry.outputs, strict=True)
+        outputs = {names[index]: output for index, output in pairs if names[index] in data.classes}
+        if outputs and isinstance(entry.head, Head):
+            # A class with no box here gets a copy of its own, or it would train on negatives alone.
+            parts = (
+                {n: o for n, o in outputs.items() if (n in present) == side}
+                for side in (True, False)
+            )
+            updates += [(entry.head, part) for part in parts if part]
+        elif outputs and entry.head:
             raise OptionError(
                 f"'{min(outputs)}' was saved in format version 1, which cannot be updated. Drop it "
                 "with `hf-iod edit`, and learn it again from all of its images."
@@ -72,24 +80,19 @@ def update_head(
     trainer: Trainer,
     options: AppendOnlyOptions,
 ) -> Head:
-    present = {name for sample in data.samples for name in data.labels_of(sample)}
-    seen = replace(data, classes=[name for name in data.classes if name in present])
     images = old.record.images + len(data.positives)
     record = old.record.model_copy(
         update={"id": id_, "columns": outputs, "images": images}, deep=True
     )
     head = model.add_head(record, old.helper)
     head.load_state_dict(old.state_dict())
-    if present:
-        own = {name: outputs[name] for name in seen.classes}
-        _train_further(model, head, seen, own, len(data.positives) / images, trainer, options)
-        _add_class_summaries(model, head, seen, own, trainer)
-    count = _add_false_positives(model, head, data, outputs, trainer)
-    trainer.note(
-        f"Updated {', '.join(outputs)} from {len(data.positives)} images with their objects, and "
-        f"{len(data.samples) - len(data.positives)} without. False detections on the latter, which "
-        f"are now weighed against: {count}."
-    )
+    if positives := len(data.positives):
+        _train_further(model, head, data, outputs, positives / images, trainer, options)
+        _add_class_summaries(model, head, data, outputs, trainer)
+    note = f"Updated {', '.join(outputs)} from {positives} images that have such objects."
+    if count := _add_false_positives(model, head, data, outputs, trainer):
+        note += f" The other images had {count} false detections; boxes like those now score lower."
+    trainer.note(note)
     return head
 
 
@@ -113,7 +116,7 @@ def _train_further(
         data, inputs = with_some_negatives(data), partial(model.expert_inputs, helper=head.helper)
         extract_features(trainer.store, inputs, data.samples)
         before = [parameter.clone() for parameter in head.expert.parameters()]
-        schedule = replace(schedule_for(data, options, trainer, 2 / 3), rate=0.5)
+        schedule = replace(schedule_for(data, options, trainer, WARM_START_SHARE), rate=0.5)
         train_expert(
             trainer,
             f"update {head.record.id.split('_')[1]}",
@@ -155,7 +158,7 @@ def _add_false_positives(
         logits, boxes = _propose(model, head, features)
         scores = logits[:, list(outputs.values())].amax(1).sigmoid()
         kept = nms(cxcywh_to_xyxy(boxes), scores, DUPLICATE_IOU)[:4]
-        kept = kept[scores[kept] > SURE_SCORE]
+        kept = kept[scores[kept] > CONFIDENT_SCORE]
         describe = partial(summaries.describe_boxes, model, helper=head.helper, features=features)
         return scores[kept].cpu(), [describe(n, boxes=boxes[kept]) for n in names if len(kept)]
 

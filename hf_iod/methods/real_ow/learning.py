@@ -28,7 +28,9 @@ def learn_task(
     groups = _parameter_groups(model, options, from_scratch)
     trainer.fit_adapters(RealOwObjective(model, loader, options), groups, data.positives, options)
     factor = model.known.calibration(model.beta).item()
-    trainer.note(f"The CG-NLL distance divides the Mahalanobis distance by {factor:.4g}.")
+    trainer.note(
+        f"CG-NLL factor: {factor:.4g}. At 1, the result is that of --distance mahalanobis."
+    )
     return task
 
 

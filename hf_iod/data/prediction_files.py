@@ -12,7 +12,7 @@ from hf_iod.errors import DatasetError
 STEM, SUFFIX = "detections", ".coco.json"
 
 
-def sealed(content: dict[str, Any]) -> dict[str, Any]:
+def with_checksum(content: dict[str, Any]) -> dict[str, Any]:
     return {"info": {"checksum": _checksum(content)}, **content}
 
 
