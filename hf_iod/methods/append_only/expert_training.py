@@ -90,7 +90,7 @@ class ExpertObjective(Objective):
                 by_shape[tuple(m.shape for m in maps)].append((maps, window.objects, generator))
         losses = []
         for group in by_shape.values():
-            maps = [torch.cat(level) for level in zip(*(each[0] for each in group), strict=True)]
+            maps = list(map(_batched, zip(*(each[0] for each in group), strict=True)))
             size_hw = maps[1].shape[2:]
             zoom_hw = self._zoomed(size_hw, step)
             pyramid = self.expert.first_stage(maps, zoom_hw)
@@ -111,6 +111,11 @@ class ExpertObjective(Objective):
         factors = MAX_ZOOM ** (random.uniform(-1, 1) + random.uniform(-0.3, 0.3, 2))
         height, width = (max(round(n * f), 1) for n, f in zip(size_hw, factors, strict=True))
         return height, width
+
+
+def _batched(maps: Sequence[Tensor]) -> Tensor:
+    """Joined channels-last, as they are cached and as the lateral layers read them."""
+    return torch.cat([each.permute(0, 2, 3, 1) for each in maps]).permute(0, 3, 1, 2)
 
 
 def extract_features(store: FeatureStore, inputs: Inputs, samples: Sequence[Sample]) -> None:

@@ -39,7 +39,7 @@ from hf_iod.training.batches import normalized_boxes
 from hf_iod.training.task_data import TaskData
 from hf_iod.training.trainer import Trainer
 
-ENOUGH_RECALL = 0.8  # of the base on a task's objects, for a linear classifier to do
+ENOUGH_RECALL = 0.7  # of the base on a task's objects, for a linear classifier to do
 TUNING_SHARE = 0.15  # of the training images, held out to calibrate
 _SURVEY_IMAGES, _MAX_TUNING_IMAGES = 48, 300
 
