@@ -56,7 +56,8 @@ class History:
     ) -> Self:
         """The next revision, whose file holds the `tensors` that it added or changed."""
         file = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
-        file[_IMAGE_DIGESTS] = torch.tensor(sorted(set(image_digests)), dtype=torch.int64)
+        if image_digests and (new := set(image_digests) - self.image_digests()):
+            file[_IMAGE_DIGESTS] = torch.tensor(sorted(new), dtype=torch.int64)
         content = safetensors.torch.save(file)
         task = task.model_copy(update={"sha256": hashlib.sha256(content).hexdigest()})
         manifest = self.manifest.model_copy(update={"tasks": [*self.manifest.tasks, task]})

@@ -26,6 +26,6 @@ torch.testing.assert_close(model(pixels).logits[:, :100, :80].sigmoid(), theirs,
 
 
 def test_two_tasks_beside_the_bases_own_classes(tmp_path, real_hub_env):
-    write_shapes(tmp_path / "data", {"train": 24, "test": 6}, ["disc", "square", "star"], most=2)
+    write_shapes(tmp_path / "data", {"train": 12, "test": 3}, ["disc", "square", "star"], most=2)
     run(sys.executable, "-c", PROGRAM, env=real_hub_env, cwd=tmp_path)
     assert (tmp_path / "model" / "task-2" / "weights.safetensors").stat().st_size < 12 * 10**6

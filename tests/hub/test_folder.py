@@ -12,6 +12,7 @@ from transformers import AutoModelForObjectDetection, pipeline
 from hf_iod import ModelError
 from hf_iod.hub import folder as store
 from hf_iod.hub.history import History
+from hf_iod.hub.loading import read_history
 from hf_iod.methods.auto import model_of, open_model
 from hf_iod.options import RunOptions
 from hf_iod.training.run import learning_run
@@ -40,7 +41,7 @@ def start_from(history, tasks, folder):
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("tasks", [0, 1])
 def test_a_kill_at_any_point_of_a_save_leaves_a_whole_revision(trained, tmp_path, tasks):
-    history, seen = store.read_history(trained()), set()
+    history, seen = read_history(trained()), set()
     for point in count():
         wanted = start_from(history, tasks, folder := tmp_path / str(point))
         if (child := os.fork()) == 0:
@@ -50,10 +51,10 @@ def test_a_kill_at_any_point_of_a_save_leaves_a_whole_revision(trained, tmp_path
             finally:
                 os._exit(0)
         killed = os.waitpid(child, 0)[1]
-        whole = len(store.read_history(folder).weights) if store.holds_model(folder) else 0
+        whole = len(read_history(folder).weights) if store.holds_model(folder) else 0
         seen.add(whole)
         store.save_history(history, folder)
-        assert store.read_history(folder) == history
+        assert read_history(folder) == history
         assert whole == 2 or snapshot(folder) == snapshot(trained())  # the next save tidies up
         if not killed:
             break
@@ -66,7 +67,7 @@ def test_a_full_disk_leaves_the_folder_as_it_was(trained, tmp_path, tasks):
     def full():
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    history, failures = store.read_history(trained()), []
+    history, failures = read_history(trained()), []
     for point in range(25):
         wanted = start_from(history, tasks, folder := tmp_path / str(point))
         before = snapshot(folder)
@@ -74,7 +75,7 @@ def test_a_full_disk_leaves_the_folder_as_it_was(trained, tmp_path, tasks):
             with pytest.MonkeyPatch.context() as patch:
                 at_disk_operation(point, full, patch)
                 store.save_history(wanted, folder)
-            assert store.read_history(folder) == wanted
+            assert read_history(folder) == wanted
         except ModelError as error:
             failures.append(str(error))
             assert (snapshot(folder), folder.exists()) == (before, bool(tasks))
@@ -91,7 +92,7 @@ def test_two_runs_cannot_damage_a_folder(shapes, base, trained, tmp_path):
     with pytest.raises(
         ModelError, match="other revisions"
     ):  # as from a machine that shares no lock
-        store.save_history(store.read_history(trained()), folder)
+        store.save_history(read_history(trained()), folder)
     assert snapshot(folder) == before
 
 
@@ -133,10 +134,10 @@ def test_damage_is_a_clear_error(model, words):
 
 
 def test_a_missing_tensor_is_never_left_random(model):
-    history = store.read_history(model, "task-1")
+    history = read_history(model, "task-1")
     tensors = history.tensors()
-    del tensors["heads.0.rows.bias"]
-    with pytest.raises(ModelError, match=r"heads\.0\.rows\.bias"):
+    del tensors["heads.task1_0.classifier.bias"]
+    with pytest.raises(ModelError, match=r"classifier\.bias"):
         model_of(History(history.manifest, [safetensors.torch.save(tensors)]))
 
 
@@ -150,7 +151,7 @@ def test_a_changed_base_is_refused(shapes, base_of, tmp_path):
 
 @pytest.mark.parametrize("method", ["append-only", "dual-path", "real-ow", "finetune"])
 def test_only_what_changed_is_stored_again(trained, method):
-    first, second = map(safetensors.torch.load, store.read_history(trained(method)).weights)
+    first, second = map(safetensors.torch.load, read_history(trained(method)).weights)
     assert not any(torch.equal(first[name], second[name]) for name in first.keys() & second.keys())
     assert {path.suffix for path in trained(method).rglob("*.*")} == {
         ".json",
@@ -163,6 +164,6 @@ def test_save_pretrained_copies_a_revision_with_its_past(model, tmp_path):
     loaded = AutoModelForObjectDetection.from_pretrained(model)
     loaded.save_pretrained(tmp_path / "copy")
     assert snapshot(tmp_path / "copy") == snapshot(model)
-    loaded.heads[0].rows.bias += 1
+    loaded.heads["task1_0"].classifier.bias += 1
     with pytest.raises(ModelError, match="changed outside"):
         loaded.save_pretrained(tmp_path / "edited")

@@ -23,20 +23,26 @@ def test_a_released_model_gives_its_outputs_and_goes_on_learning(
 ):
     monkeypatch.chdir(RELEASED / f"format-{version}")  # their bases are pinned by relative paths
     expected = safetensors.torch.load_file("outputs.safetensors")
-    for revision in ("task-1", "task-2"):
-        output = AutoModelForObjectDetection.from_pretrained(method, revision=revision)(
-            expected["pixels"]
-        )
-        for key in ("logits", "pred_boxes"):
-            torch.testing.assert_close(
-                output[key], expected[f"{method} {revision} {key}"], atol=2e-3, rtol=1e-3
-            )
+    revisions = hf_iod.info(method)["revisions"]
+    for revision in revisions:
+        model = AutoModelForObjectDetection.from_pretrained(method, revision=revision)
+        output, keys = model(expected["pixels"]), ["logits", "pred_boxes"]
+        keys += ["score_weights"] * (version > 1)
+        found = torch.cat([output[key] for key in keys], -1)
+        saved = torch.cat([expected[f"{method} {revision} {k}"] for k in keys], -1)
+        # Rounding may reorder an expert's weak proposals, so each query is compared with its nearest.
+        distances = torch.cdist(saved.double(), found.double(), p=torch.inf).amin(2)
+        assert found.shape == saved.shape
+        assert distances[:, :24].max() < 0.01
+        assert (distances < 0.01).float().mean() > 0.95
     data = write_shapes(
         tmp_path / "data", {"train": 8, "test": 2}, ["disc", "star"], (96, 96), most=1
     )
     assert (
-        hf_iod.learn(data, tmp_path / "model", from_=method, **QUICK[method])["revision"]
-        == "task-3"
+        hf_iod.learn(data, tmp_path / "model", from_=method, **QUICK[method] | {"rank": None})[
+            "revision"
+        ]
+        == f"task-{len(revisions) + 1}"
     )
 
 

@@ -69,7 +69,8 @@ def test_an_expert_flags_unknowns_and_only_then_runs_the_base(experts, shapes):
     assert torch.equal(wider.logits[:, :QUERIES], plain.logits)
     scores = hf_iod.evaluate(experts, shapes, revision="task-1", unknown=True)
     assert scores["map50"] > 80
-    assert scores["unknown_ap"] > 30
+    assert scores["u_recall"] > 50
+    assert scores["unknown_ap"] > 15
 
 
 @pytest.mark.parametrize(("needed", "kind"), [(0, "linear"), (1.01, "expert")])

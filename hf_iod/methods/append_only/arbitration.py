@@ -11,6 +11,7 @@ from hf_iod.methods.append_only.heads import Head
 from hf_iod.methods.append_only.statistics import SharedCovariance, discriminant_logits
 
 TASK_POWER, CLASS_POWER = 0.5, 0.25  # on the probabilities of a box's own task and own class
+_OTHER_TASK = -2
 
 
 class Arbiter:
@@ -43,11 +44,19 @@ class Arbiter:
             descriptors, own = describe(name), self._own[record.id, name]
             each = (discriminant_logits(descriptors, d) for d in (self._shared[name], own))
             parts.append(torch.cat(list(each), -1))
-        probabilities = torch.stack(parts).sum(0).softmax(-1)
-        labels = [o if group == record.statistics else FALSE_POSITIVE for group, o in self._classes]
-        outputs = torch.tensor(labels + record.extra_means)[:, None] == torch.arange(record.outputs)
+        logits = torch.stack(parts).sum(0)
+        labels = [o if group == record.statistics else _OTHER_TASK for group, o in self._classes]
+        owners = torch.tensor(labels + record.extra_means, device=logits.device)
+        is_false = owners == FALSE_POSITIVE
+        probabilities = logits.masked_fill(is_false, -torch.inf).softmax(-1)
+        outputs = owners[:, None] == torch.arange(record.outputs, device=logits.device)
         of_class = probabilities @ outputs.to(probabilities)
-        return of_class.sum(-1, keepdim=True) ** TASK_POWER * of_class**CLASS_POWER
+        weights = of_class.sum(-1, keepdim=True) ** TASK_POWER * of_class**CLASS_POWER
+        if FALSE_POSITIVE not in record.extra_means:
+            return weights
+        # A box loses score only as far as it is nearer to a false positive than to any class.
+        margin = logits[..., owners >= 0].amax(-1, True) - logits[..., is_false].amax(-1, True)
+        return weights * (2 * margin.sigmoid()).clamp(max=1)
 
 
 def _descriptors(heads: Sequence[Head]) -> list[str]:
