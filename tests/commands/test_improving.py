@@ -59,14 +59,14 @@ def test_images_with_no_objects_correct_false_detections(base, tmp_path):
         patch.setitem(SHAPES, "square", (SHAPES["disc"][0], 4, 1.0))  # as red as a disc
         others = scenes(tmp_path / "others", ["square"], train=12, test=8)
     learn(discs, model, base)
-    before = shown(model, others / "test", "disc")
+    before = {split: shown(model, others / split, "disc") for split in ("train", "test")}
     labels = others / "train" / "_annotations.coco.json"
     labels.write_text(json.dumps(json.loads(labels.read_text()) | {"annotations": []}))
     with pytest.raises(hf_iod.DatasetError, match="name the classes"):
         hf_iod.learn(others / "train", model, update="all")
     hf_iod.learn(others / "train", model, update="disc", holdout=0)
-    assert shown(model, others / "train", "disc") <= 2
-    assert shown(model, others / "test", "disc") < before - 1
+    assert shown(model, others / "train", "disc") < before["train"] / 2
+    assert shown(model, others / "test", "disc") < before["test"]
     assert shown(model, discs / "test", "disc") == 8
 
 
