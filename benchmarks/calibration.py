@@ -1,4 +1,4 @@
-"""F1 at the default threshold beside the best threshold's, and COCO AP, for saved models."""
+"""F1 at the default threshold beside the best threshold's, and AP, for saved models."""
 
 import argparse
 from pathlib import Path
@@ -11,6 +11,7 @@ from hf_iod.experiments.evaluation import detect_all, scores_of, store_for
 from hf_iod.experiments.unseen import samples_to_score
 from hf_iod.methods.auto import open_model
 from hf_iod.metrics import voc
+from hf_iod.metrics.scores import mean_ap
 from hf_iod.options import DEFAULT_THRESHOLD, RunOptions
 from hf_iod.training.run import learning_run
 
@@ -25,21 +26,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("models", nargs="+", type=Path)
+    parser.add_argument("--revision")
     parser.add_argument("--cache-dir")
     args = parser.parse_args()
     tune_allocator()
     corpus = read_corpus(args.data)
     for folder in args.models:
-        model = open_model(folder)
+        model = open_model(folder, args.revision)
         samples = samples_to_score(corpus, None, model.history)
         with learning_run(folder, RunOptions(cache_dir=args.cache_dir, cache_gb=100)) as run:
             detections = detect_all(model, store_for(model, run), samples, unknown=False)
         objects, classes = [s.boxes for s in samples], list(model.state.columns)
         curves = list(voc.curves(detections, objects, classes).values())
         best, threshold = max((f1_at(curves, t), t) for t in np.arange(0.05, 1, 0.05))
-        coco = scores_of(model, detections, samples, "coco")
+        coco, plain = (scores_of(model, detections, samples, ap) for ap in ("coco", "voc"))
+        first = mean_ap(plain["per_class"], model.history.manifest.tasks[0].classes)
         print(
             f"{folder}: F1 {f1_at(curves, DEFAULT_THRESHOLD):.1f}; {best:.1f} at {threshold:.2f}. "
+            f"AP50 {plain['map50']:.1f}, of task 1's classes {first:.1f}. "
             f"COCO AP {coco['map']:.1f}, AP75 {coco['map75']:.1f}",
             flush=True,
         )

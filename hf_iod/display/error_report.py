@@ -22,6 +22,7 @@ from hf_iod.options import DEFAULT_THRESHOLD
 REPORT = "report.html"
 _COLOURS = {"correct": (60, 200, 90), "missed": (255, 200, 0), "false": (255, 105, 180)}
 _WORST_IMAGES, _GAPS_DRAWN, _GAPS_LISTED = 12, 24, 500
+_MAX_CAPTIONS = 10  # more would hide the objects
 _PICTURE_SIDE, _CROP_SIDE = 720, 220
 
 
@@ -63,7 +64,10 @@ def _image_entry(sample: Sample, errors: ImageErrors) -> dict[str, Any]:
         return [(kind, f"{name} {score:.2f}" * (kind == "false"), box) for name, score, box in rows]
 
     boxes = [*captioned("correct", errors.correct), *captioned("false", errors.false)]
-    boxes += [("missed", box.name, box.xyxy) for box in errors.missed]
+    for box in errors.missed:  # captioned at the bottom, clear of a false detection's on it
+        boxes += [("missed", "", box.xyxy), ("missed", box.name, (box.x, box.y + box.h) * 2)]
+    if len(errors.missed) + len(errors.false.scores) > _MAX_CAPTIONS:
+        boxes = [(kind, "", box) for kind, _, box in boxes]
     return {
         "name": _name_of(sample),
         "missed": len(errors.missed),

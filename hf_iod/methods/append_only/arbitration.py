@@ -11,6 +11,7 @@ from hf_iod.methods.append_only.heads import Head
 from hf_iod.methods.append_only.statistics import SharedCovariance, discriminant_logits
 
 TASK_POWER, CLASS_POWER = 0.5, 0.25  # on the probabilities of a box's own task and own class
+BACKBONE_SHARE = 0.5  # of its logits, beside a more semantic descriptor
 _OTHER_TASK = -2
 
 
@@ -23,7 +24,7 @@ class Arbiter:
         used = {(head.record.statistics, output) for head, outputs in heads for output in outputs}
         self._classes = sorted(used)
         groups = sorted({group for group, _ in used})
-        self.dinov2 = heads[0][0].helper if self.descriptors == ["dinov2"] else None
+        self.dinov2 = heads[0][0].helper if "dinov2" in self.descriptors else None
         self.means: dict[str, Tensor] = {}
         self._shared: dict[str, Tensor] = {}
         self._own: dict[tuple[str, str], Tensor] = {}
@@ -40,10 +41,10 @@ class Arbiter:
     def weights(self, head: Head, describe: Callable[[str], Tensor]) -> Tensor:
         """[B, Q, outputs], for boxes of which `describe` gives any descriptor, [B, Q, width]."""
         record, parts = head.record, []
-        for name in self.descriptors:
+        for name, share in self.descriptors.items():
             descriptors, own = describe(name), self._own[record.id, name]
             each = (discriminant_logits(descriptors, d) for d in (self._shared[name], own))
-            parts.append(torch.cat(list(each), -1))
+            parts.append(share * torch.cat(list(each), -1))
         logits = torch.stack(parts).sum(0)
         labels = [o if group == record.statistics else _OTHER_TASK for group, o in self._classes]
         owners = torch.tensor(labels + record.extra_means, device=logits.device)
@@ -59,9 +60,10 @@ class Arbiter:
         return weights * (2 * margin.sigmoid()).clamp(max=1)
 
 
-def _descriptors(heads: Sequence[Head]) -> list[str]:
-    """The best of those that every head has, and that prediction computes in any case."""
+def _descriptors(heads: Sequence[Head]) -> dict[str, float]:
+    """Those that every head has and that prediction computes in any case, with their weights."""
     if not any(head.expert for head in heads):
-        return ["decoder", "backbone"]
-    same_model = len({head.helper and head.helper.sha256 for head in heads}) == 1
-    return ["dinov2"] if same_model and heads[0].helper else ["backbone"]
+        return {"decoder": 1, "backbone": BACKBONE_SHARE}
+    if heads[0].helper and len({head.helper and head.helper.sha256 for head in heads}) == 1:
+        return {"dinov2": 1, "backbone": BACKBONE_SHARE}
+    return {"backbone": 1}

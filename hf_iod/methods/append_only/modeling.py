@@ -32,6 +32,7 @@ from hf_iod.modeling.logits import ABSENT, unknown_logit
 from hf_iod.modeling.outputs import IncrementalOutput
 
 ENOUGH_CLASSES = 5  # with fewer, a linear head has seen too few other objects, and is gated
+_MIN_ARBITRATED_SCORE = 0.01  # most of an expert's boxes score less, and pooling them takes time
 
 
 class AppendOnlyConfig(PreTrainedConfig):
@@ -214,13 +215,22 @@ class AppendOnlyDetector(IncrementalDetector):
         if not (isinstance(head, Head) and self.arbiter):
             return weights
 
+        scores = proposals.logits[..., entry.outputs].float().amax(2).sigmoid()
+        count = max(int((scores > _MIN_ARBITRATED_SCORE).sum(1).max()), 1)
+        best = scores.topk(count, 1)
+        index = best.indices[..., None]
+
         def describe(name: str) -> Tensor:
             if name == "dinov2" or head.expert:
-                return self.describe(name, features, head.helper, proposals.boxes)
-            decoder, backbone = described().tensor_split([self.detector.transformer.width + 1], -1)
+                boxes = proposals.boxes.take_along_dim(index, 1)
+                return self.describe(name, features, head.helper, boxes)
+            width = self.detector.transformer.width + 1
+            decoder, backbone = described().take_along_dim(index, 1).tensor_split([width], -1)
             return decoder if name == "decoder" else backbone
 
-        return weights * self.arbiter.weights(head, describe)
+        factors = self.arbiter.weights(head, describe)
+        factors = torch.where(best.values[..., None] > _MIN_ARBITRATED_SCORE, factors, 1)
+        return weights * torch.ones_like(weights).scatter(1, index.expand_as(factors), factors)
 
     def _override_older_classes(self, proposals: list[Proposals], weights: list[Tensor]) -> None:
         """Format version 1's rule, among its own classes and the base's."""
