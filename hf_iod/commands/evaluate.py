@@ -43,7 +43,7 @@ def evaluate(model: PathLike, data: Any, **options: Any) -> Scores:
     errors = analyse_errors(detections, [sample.boxes for sample in samples], classes)
     if errors.label_gaps:
         say(
-            f"{len(errors.label_gaps)} confident detections lie where there is no label. If they "
+            f"Confident detections where there is no label: {len(errors.label_gaps)}. If they "
             "are right, labels are missing and these scores are too low. --out DIR shows them."
         )
     if out and is_main_process():

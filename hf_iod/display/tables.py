@@ -38,7 +38,7 @@ def figure(key: str, value: float | None) -> str:
 
 def scores_table(scores: Mapping[str, Any]) -> str:
     if not scores["per_class"] and "u_recall" not in scores:
-        return "No held-out image has an object of the model's classes, so there is no AP to show."
+        return "Not scored: no held-out image has an object of the model's classes."
     keys = "per_class", "precision", "recall"
     rows = [["class", "AP50", "precision", "recall", "objects"]]
     for name in scores["per_class"]:

@@ -45,6 +45,7 @@ def analyse_errors(
     detections: Sequence[Detections], objects: Sequence[Sequence[Box]], classes: Sequence[str]
 ) -> Errors:
     errors, names = Errors(voc.curves(detections, objects, classes)), set(classes)
+    labelled = [name for name in classes if errors.curves[name].positives]  # others have no gaps
     for image, (found, truth) in enumerate(zip(detections, objects, strict=True)):
         found = found.best(len(found.scores))
         found = found.select((found.scores > DEFAULT_THRESHOLD) & np.isin(found.labels, classes))
@@ -64,7 +65,9 @@ def analyse_errors(
         errors.confusion.update(_confusions(missed, wrong))
         unlabelled = box_ioa(wrong.boxes_xyxy, voc.boxes_xyxy_of(truth)).max(1, initial=0) < 0.5
         unlabelled &= box_iou(wrong.boxes_xyxy, voc.boxes_xyxy_of(truth)).max(1, initial=0) < 0.1
-        gaps = wrong.select(unlabelled & (wrong.scores > CONFIDENT))
+        gaps = wrong.select(
+            unlabelled & (wrong.scores > CONFIDENT) & np.isin(wrong.labels, labelled)
+        )
         rows = zip(gaps.labels, gaps.scores.tolist(), gaps.boxes_xyxy.tolist(), strict=True)
         errors.label_gaps += [LabelGap(image, *row) for row in rows]
     errors.label_gaps.sort(key=lambda gap: -gap.score)

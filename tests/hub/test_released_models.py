@@ -30,7 +30,7 @@ def test_a_released_model_gives_its_outputs_and_goes_on_learning(
         keys += ["score_weights"] * (version > 1)
         found = torch.cat([output[key] for key in keys], -1)
         saved = torch.cat([expected[f"{method} {revision} {k}"] for k in keys], -1)
-        # Rounding may reorder an expert's weak proposals, so each query is compared with its nearest.
+        # Rounding may reorder an expert's weak proposals, so each is compared with its nearest.
         distances = torch.cdist(saved.double(), found.double(), p=torch.inf).amin(2)
         assert found.shape == saved.shape
         assert distances[:, :24].max() < 0.01

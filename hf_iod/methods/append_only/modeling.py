@@ -215,7 +215,7 @@ class AppendOnlyDetector(IncrementalDetector):
         if not (isinstance(head, Head) and self.arbiter):
             return weights
 
-        scores = proposals.logits[..., entry.outputs].float().amax(2).sigmoid()
+        scores = proposals.logits.float().amax(2).sigmoid()  # the same whichever are in use
         count = max(int((scores > _MIN_ARBITRATED_SCORE).sum(1).max()), 1)
         best = scores.topk(count, 1)
         index = best.indices[..., None]
