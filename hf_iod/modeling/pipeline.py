@@ -35,7 +35,7 @@ class IncrementalPipeline(ObjectDetectionPipeline):
         # In a tuple, which the pipeline collates into a list: it cannot pad images.
         return {"image": processor.input_format.read(image)}
 
-    def _forward(self, model_inputs: dict[str, Any], unknown: bool = False) -> Any:
+    def _forward(self, model_inputs: dict[str, Any], unknown: bool = False) -> Any:  # type: ignore[override]
         images = model_inputs["image"]
         pixels, sizes_wh = zip(*(images if isinstance(images, list) else [images]), strict=True)
         processor: Any = self.image_processor
@@ -50,7 +50,8 @@ class IncrementalPipeline(ObjectDetectionPipeline):
         [found] = processor.post_process_object_detection(
             model_outputs, threshold, model_outputs["target_size"], unknown
         )
-        names: Any = [*self.model.state.columns, UNKNOWN]  # the unknown label is -1
+        model: Any = self.model
+        names = [*model.state.columns, UNKNOWN]  # the unknown label is -1
         rows = (found["scores"].tolist(), found["labels"].tolist(), found["boxes"].int().tolist())
         return [
             {"score": score, "label": names[label], "box": dict(zip(CORNERS, box, strict=True))}
