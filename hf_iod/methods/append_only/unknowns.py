@@ -18,14 +18,14 @@ from hf_iod.modeling.postprocess import lies_on
 
 # Fitted on training images by benchmarks/unknown_weights.py.
 WEIGHTS = {
-    "expert objectness": 0.8,
+    "expert objectness": 0.9,
     "base objectness": 0.6,
-    "known score": 2.2,
+    "known score": 2.1,
     "known score inside": 0.7,
     "size": 1.6,
-    "sides on the frame": -1.2,
-    "similarity": 5.7,
-    "known score x distance": 4.7,
+    "sides on the frame": -1.1,
+    "similarity": 5.8,
+    "known score x distance": 4.8,
     "bias": -0.2,
 }
 SAME_UNKNOWN_IOU = 0.35
