@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hf_iod.commands.merge import merge
     from hf_iod.commands.predict import predict
     from hf_iod.commands.push import push
+    from hf_iod.commands.push_space import push_space
     from hf_iod.commands.score import score
     from hf_iod.data.reading import read_dataset
     from hf_iod.webapp.demo import demo
@@ -39,6 +40,7 @@ __all__ = [
     "merge",
     "predict",
     "push",
+    "push_space",
     "read_dataset",
     "score",
 ]

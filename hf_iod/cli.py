@@ -98,6 +98,12 @@ COMMANDS = {
         (of.PushOptions,),
         lambda tags: f"Pushed {', '.join(tags)}." if tags else "The repo is up to date.",
     ),
+    "push-space": Command(
+        "publish the demo as a Space",
+        "space_id",
+        (of.PushSpaceOptions,),
+        lambda url: f"Pushed {url}",
+    ),
     "demo": Command("try a model in the browser", "model?", (of.DemoOptions,), lambda _: ""),
 }
 
@@ -152,7 +158,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: list[str]) -> int:
     name, arguments, options = _parse(argv)
     as_json = options.pop("json")
-    result = getattr(hf_iod, name)(*arguments, **options)
+    result = getattr(hf_iod, name.replace("-", "_"))(*arguments, **options)
     failed = [entry for entry in result if "error" in entry] if name == "predict" else []
     result = [entry for entry in result if "error" not in entry] if failed else result
     if is_main_process():

@@ -79,6 +79,11 @@ class PushOptions(RevisionOptions):
     base: Names | None = option(None, "Hub ids of copies of the local bases that the model uses")
 
 
+class PushSpaceOptions(Options):
+    model: str | None = option(None, "the Hub repo of the model to show (default: the base alone)")
+    public: bool = option(False, "make a new Space public")
+
+
 class DemoOptions(DeviceOptions):
     port: int | None = option(
         None, "port on 127.0.0.1 (default: the first free from 7860)", ge=1, le=65535
