@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from hf_iod.commands.benchmark import benchmark
     from hf_iod.commands.edit import edit
     from hf_iod.commands.evaluate import evaluate
+    from hf_iod.commands.export import export
     from hf_iod.commands.info import info
     from hf_iod.commands.inspect import inspect
     from hf_iod.commands.learn import learn
+    from hf_iod.commands.load import load
     from hf_iod.commands.merge import merge
     from hf_iod.commands.predict import predict
     from hf_iod.commands.push import push
@@ -34,9 +36,11 @@ __all__ = [
     "demo",
     "edit",
     "evaluate",
+    "export",
     "info",
     "inspect",
     "learn",
+    "load",
     "merge",
     "predict",
     "push",

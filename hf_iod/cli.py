@@ -45,8 +45,8 @@ COMMANDS = {
         lambda task: tables.scores_table(task["metrics"]),
     ),
     "predict": Command(
-        "detect objects in images and folders",
-        "model image+",
+        "detect objects in images, folders, globs, URLs and videos",
+        "model source+",
         (of.PredictOptions,),
         tables.predictions_table,
     ),
@@ -73,6 +73,12 @@ COMMANDS = {
         "model other",
         (of.MergeOptions,),
         tables.classes_line,
+    ),
+    "export": Command(
+        "write a model as one ONNX file, or its adapters as PEFT's files",
+        "model out",
+        (of.ExportOptions,),
+        lambda paths: "\n".join(f"Wrote {path}" for path in paths),
     ),
     "score": Command(
         "measure any tool's predictions",
@@ -116,7 +122,7 @@ _COMMON: tuple[str, ...] = (
     "image_size",
     "holdout",
 )
-_COMMON += ("train_split", "skip_bad", "base", "from_", "device", "resume", "method")
+_COMMON += ("train_split", "skip_bad", "base", "from_", "tile", "device", "resume", "method")
 
 
 _NARGS = str.maketrans({"+": "...", "*": "...", "?": ""})

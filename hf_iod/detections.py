@@ -1,7 +1,7 @@
 """An image's detections by class name, as `predict` returns them and the metrics take them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ class Detections:
     labels: Array  # [N] names
     scores: Array  # [N]
     boxes_xyxy: Array  # [N, 4], in pixels
+    views: int = 1  # the tiles that they come from, each of which counts as an image
 
     @classmethod
     def of(cls, labels: Iterable[str], scores: Any, boxes_xyxy: Any) -> Self:
@@ -28,6 +29,12 @@ class Detections:
         boxes = [[entry["box"][corner] for corner in CORNERS] for entry in entries]
         return cls.of((e["label"] for e in entries), [e["score"] for e in entries], boxes)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Detections"]) -> Self:
+        columns = ((part.labels, part.scores, part.boxes_xyxy) for part in parts)
+        labels, scores, boxes_xyxy = map(np.concatenate, zip(*columns, strict=True))
+        return cls(labels, scores, boxes_xyxy)
+
     def to_json(self) -> list[dict[str, Any]]:
         return [
             {"label": label, "score": score, "box": dict(zip(CORNERS, box, strict=True))}
@@ -37,7 +44,12 @@ class Detections:
         ]
 
     def select(self, keep: Array) -> Self:
-        return type(self)(self.labels[keep], self.scores[keep], self.boxes_xyxy[keep])
+        return replace(
+            self,
+            labels=self.labels[keep],
+            scores=self.scores[keep],
+            boxes_xyxy=self.boxes_xyxy[keep],
+        )
 
     def best(self, count: int) -> Self:
         return self.select(np.argsort(-self.scores, kind="stable")[:count])

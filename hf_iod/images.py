@@ -42,6 +42,8 @@ def _opened(source: ImageSource) -> Iterator[tuple[Image.Image, BinaryIO]]:
             is_large = image.width * image.height > _LARGE_PIXELS
             with _LARGE_IMAGE_LOCK if is_large else nullcontext():
                 yield image, stream
+    except DatasetError:
+        raise
     except Image.DecompressionBombError:
         limit = f"{MAX_PIXELS // 10**6} megapixels"
         raise DatasetError(f"{source}: the image is over the limit of {limit}") from None
@@ -69,6 +71,14 @@ def probe_image(source: ImageSource) -> tuple[tuple[int, int], bool, str | None]
         if image.mode.startswith("I"):
             conversion = "16-bit images, scaled from the bits that they use"
         return ((image.height, image.width) if turned else image.size), turned, conversion
+
+
+def is_portable(path: Path) -> bool:
+    """Whether every tool shows this file as we do: a plain JPEG or PNG that EXIF does not turn."""
+    with _opened(path) as (image, _):
+        is_plain = image.mode in ("RGB", "L") and not image.has_transparency_data
+        is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        return is_plain and is_upright and path.suffix.lower() in (".jpg", ".jpeg", ".png")
 
 
 def content_digest(source: ImageSource) -> int:

@@ -63,7 +63,9 @@ class Options(BaseModel):
             choices = str(problem.get("ctx", {}).get("expected", "")).split("'")[1::2]
             hint = suggestion(str(problem["input"]), choices)
             where = f"{flag_of(str(problem['loc'][0]))} {problem['input']!r}"
-            raise OptionError(f"{where}: {problem['msg']}.{hint}") from None
+            raise OptionError(
+                f"{where}: {problem['msg'].removeprefix('Value error, ')}.{hint}"
+            ) from None
 
 
 class DataOptions(Options):
@@ -75,6 +77,21 @@ class DataOptions(Options):
 
 class DeviceOptions(Options):
     device: Literal["auto", "cpu", "cuda", "mps"] = option("auto", "where the model runs")
+    precision: Literal["auto", "float32", "int8"] = option(
+        "auto", "of the frozen networks on a CPU; auto is bf16 where the CPU has it"
+    )
+
+
+def _tile(value: Any) -> Any:
+    if value in ("auto", "off") or (str(value).isdecimal() and int(value) >= 32):
+        return value
+    raise ValueError("write auto, off, or a tile's side in pixels, from 32")
+
+
+class TileOptions(Options):
+    tile: Annotated[Literal["auto", "off"] | int, BeforeValidator(_tile)] = option(
+        "auto", "cut large pictures into tiles: auto, off, or a tile's side in pixels"
+    )
 
 
 class RunOptions(DeviceOptions):
@@ -92,7 +109,7 @@ class RunOptions(DeviceOptions):
     cache_dir: Location | None = option(None, "keep the feature cache here, for later runs")
 
 
-class LearnOptions(DataOptions, RunOptions):
+class LearnOptions(DataOptions, RunOptions, TileOptions):
     """What every method takes. A method's subclass adds its own."""
 
     fixed: ClassVar[tuple[str, ...]] = ()  # shape the model, so task 1 decides them

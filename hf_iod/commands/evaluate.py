@@ -9,36 +9,44 @@ from hf_iod.console import is_main_process, say
 from hf_iod.data.checker import require_same_spelling
 from hf_iod.data.prediction_files import require_human_labels
 from hf_iod.data.reading import read_corpus
-from hf_iod.display.error_report import REPORT, write_error_report
 from hf_iod.errors import DatasetError
-from hf_iod.experiments.evaluation import detect_all, retention_caveat, scores_of, store_for
 from hf_iod.experiments.unseen import samples_to_score
-from hf_iod.methods.auto import open_model
+from hf_iod.hub.loading import open_history
 from hf_iod.metrics.error_analysis import analyse_errors
 from hf_iod.metrics.scores import Scores
 from hf_iod.options import RunOptions
 from hf_iod.output_files import OutputFolder
-from hf_iod.training.run import plain_run
+
+REPORT = "report.html"
 
 
 def evaluate(model: PathLike, data: Any, **options: Any) -> Scores:
     """Returns `map50`, and by class `per_class` (AP50), `precision`, `recall` and `support`."""
     settings = EvaluateOptions.parse(options)
     out = OutputFolder(Path(settings.out), [REPORT]) if settings.out else None
-    run = plain_run(RunOptions(device=settings.device))
-    detector = open_model(model, settings.revision)
-    classes = detector.history.manifest.classes
+    history = open_history(model, settings.revision)
+    classes = history.manifest.classes
     corpus = read_corpus(data, skip_bad=settings.skip_bad, box_format=settings.box_format)
     say(corpus.summary())
     require_human_labels(corpus)
     require_same_spelling(corpus.classes, classes)
-    samples = samples_to_score(corpus, settings.split, detector.history)
+    samples = samples_to_score(corpus, settings.split, history)
     present = {box.name for sample in samples for box in sample.boxes}
     if not settings.unknown and present.isdisjoint(classes):
         raise DatasetError(
             f"These images have no object of the model's classes ({', '.join(classes[:10])})."
         )
-    detections = detect_all(detector, store_for(detector, run), samples, settings.unknown)
+    # PyTorch takes seconds to import, so mistakes are reported first.
+    from hf_iod.display.error_report import write_error_report
+    from hf_iod.experiments.evaluation import detect_all, retention_caveat, scores_of, store_for
+    from hf_iod.methods.auto import model_of
+    from hf_iod.training.run import plain_run
+
+    run = plain_run(RunOptions(device=settings.device, precision=settings.precision))
+    detector = model_of(history)
+    detections = detect_all(
+        detector, store_for(detector, run), samples, settings.unknown, settings.tile
+    )
     scores = scores_of(detector, detections, samples, settings.ap, settings.unknown)
     errors = analyse_errors(detections, [sample.boxes for sample in samples], classes)
     if errors.label_gaps:
@@ -47,7 +55,7 @@ def evaluate(model: PathLike, data: Any, **options: Any) -> Scores:
             "are right, labels are missing and these scores are too low. --out DIR shows them."
         )
     if out and is_main_process():
-        title = f"{Path(model).name}, {detector.history.manifest.revisions[-1]}"
+        title = f"{Path(model).name}, {history.manifest.revisions[-1]}"
         with out.writing(REPORT) as path:
             write_error_report(path, title, scores, errors, samples, classes)
         say(f"Wrote the report to {out.path / REPORT}")

@@ -1,17 +1,18 @@
 """Options of the commands other than `learn` and `benchmark`."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, model_validator
 
+from hf_iod.inference.options import DetectOptions
 from hf_iod.options import (
-    DEFAULT_THRESHOLD,
     ApKind,
     DataOptions,
     DeviceOptions,
     Location,
     Names,
     Options,
+    TileOptions,
     option,
     split_commas,
 )
@@ -39,13 +40,29 @@ class InspectOptions(DataOptions):
     out: Location | None = option(None, "the picture of the labels (default: labels.png)")
 
 
-class PredictOptions(RevisionOptions, DeviceOptions):
-    threshold: float = option(DEFAULT_THRESHOLD, "lowest score to show", ge=0, le=1)
-    unknown: bool = option(False, "also show objects of no known class")
-    out: Location | None = option(None, "folder for pictures and a COCO file of the detections")
+class LoadOptions(RevisionOptions, DeviceOptions, DetectOptions):
+    pass
 
 
-class EvaluateOptions(RevisionOptions, SplitOptions, DeviceOptions):
+class PredictOptions(LoadOptions):
+    out: Location | None = option(None, "folder for pictures, videos and a COCO file")
+    labels: Literal["coco", "yolo", "voc"] | None = option(
+        None, "make --out a dataset in this format instead: plain images, and their labels"
+    )
+
+    @model_validator(mode="after")
+    def _labels_need_a_folder(self) -> Self:
+        if self.labels and not self.out:
+            raise ValueError("--labels needs --out, the folder for the dataset.")
+        return self
+
+
+class ExportOptions(RevisionOptions):
+    format: Literal["onnx", "peft"] = option("onnx", "one file for ONNX Runtime, or LoRA adapters")
+    threshold: float = option(0, "lowest score that the ONNX file returns", ge=0, le=1)
+
+
+class EvaluateOptions(RevisionOptions, SplitOptions, DeviceOptions, TileOptions):
     ap: ApKind = option("voc", "area under the curve, its 11-point form, or COCO's")
     unknown: bool = option(False, "also score the objects of classes that the model lacks")
     out: Location | None = option(None, "folder for report.html, which shows where the model errs")

@@ -1,96 +1,110 @@
-"""`predict`: detections for images and folders of them."""
+"""`predict`: detections for images and videos, from wherever they are."""
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import groupby, islice
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor
-
-from hf_iod.commands.common import PathLike
+from hf_iod.commands.load import load
 from hf_iod.commands.options import PredictOptions
 from hf_iod.console import progress, say
 from hf_iod.data.tree import HEIC, is_image, walk
-from hf_iod.devices import resolve_device
-from hf_iod.display.predictions import PICTURE_SUFFIX, PredictionWriter
-from hf_iod.errors import DatasetError
-from hf_iod.inference.detection import detect_in_pixels
-from hf_iod.methods.auto import open_model
-from hf_iod.modeling.base import IncrementalDetector
-from hf_iod.output_files import make_folder
+from hf_iod.display.predictions import PICTURE_SUFFIX, Item, open_writer
+from hf_iod.errors import DatasetError, OptionError
+from hf_iod.inference.options import DetectOptions
+from hf_iod.inference.sources import Source, expand, is_video, picture_of
 from hf_iod.prefetch import prefetch
 
-_GPU_BATCH = 16  # a CPU gains nothing from batches
+if TYPE_CHECKING:
+    from hf_iod.inference.predictor import Predictor, Prepared
+
+Result = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class _Loaded:
-    path: Path
-    pixels: Tensor
-    size_wh: tuple[int, int]
+def predict(model: Any, *sources: Any, **options: Any) -> list[Result]:
+    """`[{"image", "detections"}]`, with `frame` and `time` too for each frame of a video.
 
-
-def predict(model: PathLike, *images: Any, **options: Any) -> list[dict[str, Any]]:
-    """`[{"image", "detections"}]` for files, folders or lists of them.
-
-    An image that cannot be read gets an `error` and no detections, and the others go on.
+    `model` is a folder, a Hub id or a loaded model. A source that cannot be read gets an `error`
+    and no detections, and the others go on.
     """
-    settings = PredictOptions.parse(options)
-    paths = _image_paths(images)
-    device = resolve_device(settings.device)
-    return predict_with(open_model(model, settings.revision).to(device), paths, settings)
+    settings, found = PredictOptions.parse(options), expand(sources, _images_at)
+    if not found:
+        raise DatasetError(
+            f"Found no image in: {', '.join(map(str, sources))}. Videos are read only by name."
+        )
+    paths = [source.content for source in found if isinstance(source.content, Path)]
+    writer = open_writer(settings.out, settings.labels, paths)
+    given = {k: v for k, v in options.items() if k not in ("out", "labels")}
+    if isinstance(model, str | os.PathLike):
+        if len(paths) == len(found) and not any(map(os.path.lexists, paths)):
+            raise DatasetError(f"{paths[0]}: no such file or folder")
+        predictor, given = load(model, **given), {}
+    else:
+        predictor = _predictor_of(model)
+    results: list[Result] = []
+    with closing(writer):
+        for item in _detect(predictor, found, predictor.options_with(given), results):
+            writer.add(item, predictor.classes)
+    return results
 
 
-def predict_with(
-    model: IncrementalDetector, paths: list[Path], settings: PredictOptions
-) -> list[dict[str, Any]]:
-    manifest, out = model.history.manifest, settings.out
-    writer = PredictionWriter(make_folder(Path(out)), paths, manifest.classes) if out else None
-    results: dict[Path, dict[str, Any]] = {p: {"image": str(p), "detections": []} for p in paths}
+def _predictor_of(model: Any) -> "Predictor":
+    from hf_iod.inference.predictor import Predictor
+    from hf_iod.modeling.base import IncrementalDetector
 
-    def load(path: Path) -> _Loaded | None:
+    if not isinstance(model, Predictor | IncrementalDetector):
+        raise OptionError(f"A model is a folder, a Hub id or a loaded one, not {type(model)}.")
+    return model if isinstance(model, Predictor) else Predictor(model)
+
+
+def _detect(
+    predictor: "Predictor", sources: list[Source], options: DetectOptions, results: list[Result]
+) -> Iterator[Item]:
+    """Yields the images that could be read, and adds to `results` for every image."""
+    waiting: deque[tuple[Item, Result]] = deque()
+
+    def prepare(item: Item) -> tuple[Item, "Prepared | DatasetError"]:
         try:
-            return _Loaded(path, *manifest.input_format.read(path))
+            return item, item.error or predictor.prepare(item.picture, options)
         except DatasetError as error:
-            results[path]["error"] = str(error)
-            say(str(error))
-            return None
+            return item, error
 
-    loaded = filter(None, progress(prefetch(load, paths), "predicting", len(paths)))
-    for batch in _batches(loaded, 1 if model.device.type == "cpu" else _GPU_BATCH):
-        pixels, sizes = torch.stack([i.pixels for i in batch]), [i.size_wh for i in batch]
-        found = detect_in_pixels(model, pixels, sizes, settings.threshold, settings.unknown)
-        for item, detections in zip(batch, found, strict=True):
-            results[item.path]["detections"] = detections.to_json()
-            if writer:
-                writer.add(item.path, item.size_wh, detections)
-    if writer:
-        say(f"Wrote pictures to {out}, and the detections to {writer.finish()}")
-    return list(results.values())
-
-
-def _batches(items: Iterable[_Loaded], size: int) -> Iterator[list[_Loaded]]:
-    for _, alike in groupby(items, lambda item: item.pixels.shape):
-        while batch := list(islice(alike, size)):
-            yield batch
-
-
-def _image_paths(arguments: Iterable[Any]) -> list[Path]:
-    paths: list[Path] = []
-    for argument in arguments:
-        if isinstance(argument, str | os.PathLike):
-            if (given := Path(os.path.expanduser(argument))).is_dir():
-                inside = (p for p in walk(given) if is_image(p) or p.suffix.lower() in HEIC)
-                paths += [path for path in inside if not path.name.endswith(PICTURE_SUFFIX)]
+    def readable() -> Iterator["Prepared"]:
+        for item, prepared in prefetch(prepare, _items(sources)):
+            when = {"frame": item.frame.index, "time": item.frame.seconds} if item.frame else {}
+            results.append({"image": item.source.name, **when, "detections": []})
+            if isinstance(prepared, DatasetError):
+                results[-1]["error"] = str(prepared)
+                say(str(prepared))
             else:
-                paths.append(given)
-        elif isinstance(argument, Iterable):
-            paths += _image_paths(argument)
-        else:
-            raise DatasetError("`predict` takes paths. For a PIL image, use `pipeline`.")
-    if not paths:
-        raise DatasetError(f"Found no image in: {', '.join(map(str, arguments))}")
-    return list(dict.fromkeys(paths))
+                item.size_wh = prepared.size_wh
+                waiting.append((item, results[-1]))
+                yield prepared
+
+    for detections in predictor.detect_prepared(readable(), options):
+        item, result = waiting.popleft()
+        item.detections, result["detections"] = detections, detections.to_json()
+        yield item
+
+
+def _items(sources: list[Source]) -> Iterator[Item]:
+    for source in progress(sources, "predicting", len(sources)):
+        try:
+            if is_video(source.content):
+                from hf_iod.inference.video import count_frames, read_frames  # slow to import
+
+                frames = read_frames(source.content)
+                for frame in progress(frames, source.stem, count_frames(source.content)):
+                    yield Item(source, frame.image, frame)
+            else:
+                yield Item(source, picture_of(source.content))
+        except DatasetError as error:
+            yield Item(source, source.content, error=error)
+
+
+def _images_at(path: Path) -> list[Path]:
+    inside: Iterable[Path] = walk(path) if path.is_dir() else [path]
+    images = (each for each in inside if is_image(each) or each.suffix.lower() in HEIC)
+    return [each for each in images if not each.name.endswith(PICTURE_SUFFIX)]

@@ -10,6 +10,7 @@ from hf_iod.data.records import Corpus
 from hf_iod.errors import DatasetError
 
 STEM, SUFFIX = "detections", ".coco.json"
+_MARK = ".hf-iod-predicted"
 
 
 def with_checksum(content: dict[str, Any]) -> dict[str, Any]:
@@ -24,6 +25,22 @@ def is_unedited(path: Path) -> bool:
         return content.pop("info")["checksum"] == _checksum(content)
     except (DatasetError, KeyError, TypeError, AttributeError):
         return False
+
+
+def mark_dataset(folder: Path) -> None:
+    (folder / _MARK).write_text(_labels_checksum(folder))
+
+
+def is_unedited_dataset(folder: Path) -> bool:
+    """Whether `predict --labels` wrote this folder, and its label files are still the same."""
+    mark = folder / _MARK
+    return mark.is_file() and mark.read_bytes() == _labels_checksum(folder).encode()
+
+
+def _labels_checksum(folder: Path) -> str:
+    files = (path for path in folder.rglob("*") if path.suffix in (".json", ".txt", ".xml", ".csv"))
+    texts = {p.relative_to(folder).as_posix(): p.read_bytes().hex() for p in files if p.is_file()}
+    return _checksum(texts)
 
 
 def require_human_labels(corpus: Corpus) -> None:

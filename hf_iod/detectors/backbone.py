@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from hf_iod.detectors.winograd import use_winograd
+from hf_iod.detectors.runtime import FrozenNetwork
 
 # In these, a BatchNorm that is declared right after a convolution also runs right after it.
 _FOLDABLE = ("resnet", "hgnet")
 _PROBE_SIDE = 64
 
 
-class Backbone(nn.Module):
+class Backbone(FrozenNetwork):
     """Pixels to the last `levels` feature maps, finest first."""
 
     def __init__(
@@ -28,13 +28,16 @@ class Backbone(nn.Module):
         if self.fast:
             fold_batch_norms(network)
             network.to(memory_format=torch.channels_last)
-            use_winograd(network)
 
     def forward(self, pixel_values: Tensor) -> list[Tensor]:
         if self.fast:
             pixel_values = pixel_values.contiguous(memory_format=torch.channels_last)
         output = self.network(pixel_values)
         return list(getattr(output, "feature_maps", output))[-len(self.channels) :]
+
+    def allow_runtime(self, digest: str) -> None:
+        if self.fast:  # the others have attention, which may get adapters or pad by the size
+            super().allow_runtime(digest)
 
     @cached_property
     @torch.no_grad()

@@ -17,7 +17,6 @@ from hf_iod.detectors.d_fine import DFine
 from hf_iod.detectors.deformable_detr import DeformableDetr
 from hf_iod.detectors.detr import Detr
 from hf_iod.detectors.input_format import IMAGENET_MEAN, IMAGENET_STD, InputFormat
-from hf_iod.detectors.linear import use_onednn_linear
 from hf_iod.detectors.rt_detr import RtDetr
 from hf_iod.detectors.transformer import Transformer
 from hf_iod.errors import ModelError
@@ -50,8 +49,6 @@ class Detector(nn.Module):
             )
         network = pvt.deformable_on(folder) if self.backbone_only else _load(folder, name)
         network.eval().requires_grad_(False)
-        if fast:
-            use_onednn_linear(network)
         config, stem = network.config, network.model.backbone
         backbone_kind = getattr(config.backbone_config, "backbone", None)
         backbone_kind = backbone_kind or config.backbone_config.model_type

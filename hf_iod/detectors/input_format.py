@@ -1,13 +1,17 @@
 """Resizing and normalising. Boxes are normalized to the image, so neither moves them."""
 
-from dataclasses import dataclass
+from __future__ import annotations
 
-import torch
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
 from PIL import Image
-from torch import Tensor
-from torchvision.transforms.v2.functional import normalize, pil_to_tensor
 
 from hf_iod.images import ImageSource, decoded
+
+if TYPE_CHECKING:  # a manifest holds an input format, and is read without PyTorch
+    from torch import Tensor
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -32,8 +36,10 @@ class InputFormat:
 
     def resize(self, image: Image.Image, size_wh: tuple[int, int] | None = None) -> Tensor:
         """uint8 pixels, [3, H, W]."""
-        size_wh = size_wh or self.size_wh(*image.size)
-        return pil_to_tensor(image.resize(size_wh, Image.Resampling.BILINEAR))
+        import torch
+
+        resized = image.resize(size_wh or self.size_wh(*image.size), Image.Resampling.BILINEAR)
+        return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
 
     def read(
         self, source: ImageSource | Image.Image, size_wh: tuple[int, int] | None = None
@@ -43,13 +49,16 @@ class InputFormat:
             return self.resize(image, size_wh), image.size
 
     def normalize(self, pixels: Tensor) -> Tensor:
-        return normalize(pixels.to(torch.float32) / 255, list(self.mean), list(self.std))
+        mean, std = self._moments(colours := pixels.float() / 255)
+        return (colours - mean) / std
 
     def denormalize(self, pixel_values: Tensor) -> Tensor:
         """Back to colours between 0 and 1."""
-        pixel_values = pixel_values.float()
-        mean, std = (pixel_values.new_tensor(x).view(3, 1, 1) for x in (self.mean, self.std))
+        mean, std = self._moments(pixel_values := pixel_values.float())
         return pixel_values * std + mean
+
+    def _moments(self, like: Tensor) -> list[Tensor]:
+        return [like.new_tensor(values).view(3, 1, 1) for values in (self.mean, self.std)]
 
     def augmented_size_wh(self, width: int, height: int, draw: float) -> tuple[int, int]:
         """Dual-Path's resize for a uniform `draw`: at 1333 px, a short side of 480 to 800."""

@@ -19,7 +19,6 @@ from hf_iod.metrics.error_analysis import CONFIDENT, SIZES, Errors, ImageErrors,
 from hf_iod.metrics.scores import Scores
 from hf_iod.options import DEFAULT_THRESHOLD
 
-REPORT = "report.html"
 _COLOURS = {"correct": (60, 200, 90), "missed": (255, 200, 0), "false": (255, 105, 180)}
 _WORST_IMAGES, _GAPS_DRAWN, _GAPS_LISTED = 12, 24, 500
 _MAX_CAPTIONS = 10  # more would hide the objects

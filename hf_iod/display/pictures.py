@@ -3,14 +3,15 @@
 import colorsys
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 
-import matplotlib
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+import numpy as np
+from PIL import Image, ImageDraw, ImageOps
 
+from hf_iod.boxes import box_size
 from hf_iod.data.records import Sample
 from hf_iod.detections import UNKNOWN, Detections
+from hf_iod.display.captions import font_for, place_captions, place_legend
 from hf_iod.images import load_image
 
 Corners = Sequence[float]
@@ -23,7 +24,7 @@ def draw_detections(
     rows = zip(detections.labels, detections.scores, detections.boxes_xyxy, strict=True)
     return draw_boxes(
         image,
-        [(name, f"{name} {score:.2f}", box) for name, score, box in rows][::-1],
+        [(name, f"{name} {score:.2f}", box) for name, score, box in rows],
         partial(colour_of, classes=classes),
     )
 
@@ -33,19 +34,41 @@ def draw_boxes(
     boxes: Sequence[tuple[str, str, Corners]],
     colour: Callable[[str], tuple[int, ...]],
 ) -> Image.Image:
-    """Each box is (class, caption, corners). An unknown object is dashed, in black and white."""
-    picture = image.convert("RGB")
-    pen, unit = ImageDraw.Draw(picture), max(max(picture.size) / 640, 0.7)
-    font, width = _font(round(14 * unit)), max(round(2 * unit), 1)
-    for name, _, (x0, y0, x1, y1) in boxes:
-        pen.rectangle((x0, y0, max(x0, x1), max(y0, y1)), outline=colour(name), width=width)
+    """Each box is (class, caption, corners), the most important first.
+
+    An unknown object is dashed, in black and white. A caption that has no room is left out. A
+    class that is then named nowhere goes into a legend.
+    """
+    picture, corners = image.convert("RGB"), np.array([box for *_, box in boxes]).reshape(-1, 4)
+    pen, unit = ImageDraw.Draw(picture), max(max(picture.size) / 640, 0.8)
+    if boxes:  # in a large picture of small objects, lines and text follow the objects
+        unit = min(unit, max(np.median(box_size(corners).max(1)) / 50, 1))
+    width, text_size = max(round(2 * unit), 1), round(14 * unit)
+    for name, _, (x0, y0, x1, y1) in reversed(boxes):
+        box = x0 - width / 2, y0 - width / 2, max(x0, x1) + width / 2, max(y0, y1) + width / 2
+        pen.rectangle(box, outline=colour(name), width=width)
         if name == UNKNOWN:
-            _dashes(pen, (x0, y0, x1, y1), 7 * unit, width)
-    for name, caption, (x0, y0, _, _) in (box for box in boxes if box[1]):
-        text_width, text_height = pen.textlength(caption, font) + 4, font.size + 4
-        left, top = max(min(x0, picture.width - text_width), 0), max(y0 - text_height, 0)
-        pen.rectangle((left, top, left + text_width, top + text_height), fill=colour(name))
-        pen.text((left + 2, top + 1), caption, "white" if name == UNKNOWN else "black", font)
+            _dashes(pen, box, 7 * unit, width)
+
+    def write(name: str, text: str, place: Corners) -> None:
+        pen.rectangle(tuple(place), fill=colour(name))
+        ink, font = "white" if name == UNKNOWN else "black", font_for(text, text_size)
+        pen.text((place[0] + 2, (place[1] + place[3]) / 2), text, ink, font, "lm")
+
+    def size_of(text: str) -> tuple[float, float]:
+        return font_for(text, text_size).getlength(text) + 4, 1.3 * text_size
+
+    sizes = [size_of(caption) if caption else None for _, caption, _ in boxes]
+    places = place_captions(corners, sizes, picture.size)
+    for (name, caption, _), place in zip(boxes, places, strict=True):
+        if place is not None:
+            write(name, caption, place.tolist())
+    named = {name for (name, *_), place in zip(boxes, places, strict=True) if place is not None}
+    legend = sorted({name for name, caption, _ in boxes if caption} - named)
+    for name, line in zip(
+        legend, place_legend(corners, list(map(size_of, legend)), picture.size), strict=True
+    ):
+        write(name, name, line)
     return picture
 
 
@@ -90,9 +113,3 @@ def _dashes(pen: ImageDraw.ImageDraw, box: Corners, length: float, width: int) -
             pen.rectangle((x, top, min(x + length, x1), top + width - 1), fill="white")
         for left in (x0, x1 - width + 1) if y < y1 else ():
             pen.rectangle((left, y, left + width - 1, min(y + length, y1)), fill="white")
-
-
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    """DejaVu Sans comes with matplotlib, and has more scripts than Pillow's own font."""
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)

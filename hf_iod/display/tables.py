@@ -104,7 +104,11 @@ def predictions_table(results: Sequence[Mapping[str, Any]]) -> str:
         counts = Counter(detection["label"] for detection in result["detections"])
         return ", ".join(f"{count} {name}" for name, count in counts.most_common()) or "nothing"
 
-    return "\n".join(f"{result['image']}: {found(result)}" for result in results)
+    def place(result: Mapping[str, Any]) -> str:
+        when = f", frame {result['frame']} at {result['time']:.2f} s" if "frame" in result else ""
+        return result["image"] + when
+
+    return "\n".join(f"{place(result)}: {found(result)}" for result in results)
 
 
 def analysis_table(report: Mapping[str, Any]) -> str:

@@ -5,17 +5,9 @@ from collections.abc import Collection, Sequence
 from hf_iod.console import say
 from hf_iod.data.checker import clean_name, require_same_spelling
 from hf_iod.data.records import Corpus, Sample
-from hf_iod.data.splits import subsample
 from hf_iod.detections import UNKNOWN
 from hf_iod.errors import DatasetError, OptionError, suggestion
-from hf_iod.experiments.evaluation import detect_all
 from hf_iod.hub.manifest import Manifest
-from hf_iod.metrics.scores import score_detections
-from hf_iod.modeling.base import IncrementalDetector
-from hf_iod.training.feature_store import FeatureStore
-
-ENOUGH_BASE_AP = 60.0  # the default base has an AP50 of 62 on COCO itself
-_SURVEY_IMAGES = 24  # for each class
 
 
 def classes_to_update(
@@ -25,7 +17,7 @@ def classes_to_update(
     known, learned, with_boxes = (
         manifest.classes,
         manifest.learned_classes,
-        _classes_with_boxes(train),
+        classes_with_boxes(train),
     )
     if not asked:
         return []
@@ -47,19 +39,23 @@ def classes_to_update(
     return list(dict.fromkeys(map(clean_name, asked)))
 
 
+def require_declared(corpus: Corpus, known: Collection[str], asked: list[str] | None) -> None:
+    declared = corpus.classes + corpus.unused_classes
+    for name in sorted(set(map(clean_name, asked or ())).difference(declared, known)):
+        raise OptionError(f"The dataset has no class '{name}'.{suggestion(name, declared)}")
+
+
 def new_classes(
     corpus: Corpus, train: Sequence[Sample], known: Collection[str], asked: list[str] | None
 ) -> tuple[list[str], list[str]]:
     """The classes to learn, and a sentence on each kind that is skipped."""
-    declared = corpus.classes + corpus.unused_classes
+    require_declared(corpus, known, asked)
     wanted = set(map(clean_name, asked or corpus.classes))
-    for name in sorted(wanted.difference(declared, known)):
-        raise OptionError(f"The dataset has no class '{name}'.{suggestion(name, declared)}")
     require_same_spelling(wanted, known)
     reasons = {
         "already known (--update improves a known class with new images)": set(known),
         "a reserved name": {name for name in wanted if name.casefold() == UNKNOWN},
-        "no training box": wanted - _classes_with_boxes(train),
+        "no training box": wanted - classes_with_boxes(train),
     }
     skipped = []
     for reason, names in reasons.items():
@@ -71,24 +67,6 @@ def new_classes(
     return [name for name in corpus.classes if name in wanted], skipped
 
 
-def missed_by_the_base(
-    model: IncrementalDetector, store: FeatureStore, names: Collection[str], train: Sequence[Sample]
-) -> list[str]:
-    """Of base classes `names`, those whose objects in these images the base does not find."""
-    missed = []
-    for name in sorted(_classes_with_boxes(train).intersection(names)):
-        samples = subsample([s for s in train if s.only({name}).boxes], _SURVEY_IMAGES)
-        detections = detect_all(model, store, samples, unknown=False)
-        ap = score_detections(detections, [s.boxes for s in samples], [name])["map50"]
-        if ap is not None and ap < ENOUGH_BASE_AP:
-            say(
-                f"The base's own '{name}' has an AP50 of only {ap:.0f} on your images, so yours "
-                "will be learned too, under the same name."
-            )
-            missed.append(name)
-    return missed
-
-
 def without_case_clashes(base_classes: Sequence[str], own: Collection[str]) -> list[str]:
     """A model with both `Car` and the base's `car` could not tell which a dataset means."""
     spelling = {name.casefold(): name for name in own}
@@ -98,5 +76,5 @@ def without_case_clashes(base_classes: Sequence[str], own: Collection[str]) -> l
     return [name for name in base_classes if name not in clashes]
 
 
-def _classes_with_boxes(samples: Sequence[Sample]) -> set[str]:
+def classes_with_boxes(samples: Sequence[Sample]) -> set[str]:
     return {box.name for sample in samples for box in sample.boxes if not box.crowd}

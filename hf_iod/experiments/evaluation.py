@@ -1,17 +1,26 @@
 """Running a model over labelled images, on every process, and scoring it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 
+from hf_iod.console import say
 from hf_iod.data.records import Sample
+from hf_iod.data.splits import subsample
 from hf_iod.detections import Detections
-from hf_iod.inference.detection import detections_of
-from hf_iod.metrics.scores import Scores, mean_ap, score_detections
+from hf_iod.experiments.class_choice import classes_with_boxes
+from hf_iod.inference.options import DetectOptions
+from hf_iod.inference.predictor import Predictor, named
+from hf_iod.inference.tiling import TileChoice, tiling_for
+from hf_iod.metrics.scores import MAX_SCORED, Scores, mean_ap, score_detections
 from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.modeling.features import Features
+from hf_iod.modeling.postprocess import best_pairs, postprocess
 from hf_iod.training.feature_store import FeatureStore
 from hf_iod.training.run import Run
+
+ENOUGH_BASE_AP = 60.0  # the default base has an AP50 of 62 on COCO itself
+_SURVEY_IMAGES = 24  # for each class
 
 
 def store_for(model: IncrementalDetector, run: Run) -> FeatureStore:
@@ -21,11 +30,27 @@ def store_for(model: IncrementalDetector, run: Run) -> FeatureStore:
 
 @torch.no_grad()
 def detect_all(
-    model: IncrementalDetector, store: FeatureStore, samples: Sequence[Sample], unknown: bool
+    model: IncrementalDetector,
+    store: FeatureStore,
+    samples: Sequence[Sample],
+    unknown: bool,
+    tile: TileChoice = "auto",
+    plain: bool = False,
 ) -> list[Detections]:
+    """As `predict` finds them. With `plain`, the best (query, class) pairs, as the papers score."""
+    options = DetectOptions(threshold=0, unknown=unknown, tile=tile)
+    predictor = Predictor(model, options, store.run.options.precision)
+    taught_on = model.history.manifest.taught_side()
+
     def read(sample: Sample, features: Features) -> Detections:
+        if not plain and tiling_for(taught_on, sample.size_wh, tile):
+            return predictor.detect(sample.image, options)
         output = model.detect(features, unknown)
-        return detections_of(model, output, [sample.size_wh], 0.0, unknown)[0]
+        if plain:
+            return named(
+                best_pairs(output, 0, MAX_SCORED, unknown), predictor.classes, sample.size_wh
+            )
+        return named(postprocess(output, 0, 0.0, unknown), predictor.classes, sample.size_wh)
 
     return store.map(read, samples, "evaluating")
 
@@ -45,6 +70,24 @@ def scores_of(
         names = [name for name in columns if (columns[name][-1].task == latest) == is_latest]
         scores[key] = mean_ap(scores["per_class"], names)
     return scores
+
+
+def missed_by_the_base(
+    model: IncrementalDetector, store: FeatureStore, names: Collection[str], train: Sequence[Sample]
+) -> list[str]:
+    """Of base classes `names`, those whose objects in these images the base does not find."""
+    missed = []
+    for name in sorted(classes_with_boxes(train).intersection(names)):
+        samples = subsample([s for s in train if s.only({name}).boxes], _SURVEY_IMAGES)
+        detections = detect_all(model, store, samples, unknown=False)
+        ap = score_detections(detections, [s.boxes for s in samples], [name])["map50"]
+        if ap is not None and ap < ENOUGH_BASE_AP:
+            say(
+                f"The base's own '{name}' has an AP50 of only {ap:.0f} on your images, so yours "
+                "will be learned too, under the same name."
+            )
+            missed.append(name)
+    return missed
 
 
 def retention_caveat(model: IncrementalDetector) -> str | None:

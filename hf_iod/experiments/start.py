@@ -3,27 +3,37 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hf_iod.detectors.detector import Detector
-from hf_iod.detectors.pinning import pin
-from hf_iod.errors import ModelError, OptionError
+from hf_iod.errors import OptionError
 from hf_iod.hub.folder import holds_model, require_writable
 from hf_iod.hub.history import History
-from hf_iod.hub.loading import open_history, read_history
-from hf_iod.hub.manifest import Manifest
-from hf_iod.methods import DEFAULT_METHOD, METHODS, method_named, parse_options
-from hf_iod.methods.auto import model_of
-from hf_iod.modeling.base import IncrementalDetector
+from hf_iod.hub.loading import open_history, read_history, read_manifest
+from hf_iod.methods import DEFAULT_METHOD, parse_options
 from hf_iod.options import LearnOptions, flag_of, name_of
+
+if TYPE_CHECKING:
+    from hf_iod.modeling.base import IncrementalDetector
 
 
 @dataclass(frozen=True)
 class Start:
     options: LearnOptions
     history: History | None
+    folder: Path
+    given: Mapping[str, Any]
 
-    def model(self) -> IncrementalDetector:
+    def refreshed(self) -> "Start":
+        """For the folder as it is now."""
+        saved = read_manifest(self.folder) if holds_model(self.folder) else None
+        is_current = saved is None or (self.history and self.history.manifest == saved)
+        return self if is_current else find_start(self.folder, self.given)
+
+    def model(self) -> "IncrementalDetector":
+        # These import PyTorch, which checking the options does without.
+        from hf_iod.experiments.new_model import new_model
+        from hf_iod.methods.auto import model_of
+
         return model_of(self.history) if self.history else new_model(self.options)
 
 
@@ -33,7 +43,7 @@ def find_start(folder: Path, given: Mapping[str, Any]) -> Start:
     history = _history(folder, given.get("from_"), given.get("revision"))
     require_writable(folder)
     if history is None:
-        return Start(parse_options(given, given.get("method", DEFAULT_METHOD)), None)
+        return Start(parse_options(given, given.get("method", DEFAULT_METHOD)), None, folder, given)
     manifest = history.manifest
     _require_same("method", given.get("method", manifest.method), manifest.method)
     options = parse_options(given, manifest.method)
@@ -49,29 +59,7 @@ def find_start(folder: Path, given: Mapping[str, Any]) -> Start:
     if "base" in given and options.base != manifest.base.id:
         _require_same("base", _absolute(options.base), manifest.base.id)
     own = {name: value for name, value in fixed.items() if name in type(options).model_fields}
-    return Start(options.model_copy(update=own), history)
-
-
-def new_model(options: LearnOptions) -> IncrementalDetector:
-    method = options.method or DEFAULT_METHOD
-    kind = method_named(method).model
-    base, files = pin(options.base)
-    detector = Detector(files, options.base)
-    if detector.backbone_only and kind.needs_pretrained_transformer:
-        able = [n for n, m in METHODS.items() if not m.model.needs_pretrained_transformer]
-        raise ModelError(
-            f"The base '{options.base}' is only a backbone. Use --method {' or '.join(able)}."
-        )
-    size = options.image_size or detector.transformer.default_image_size
-    detector.transformer.check_image_size(size)
-    manifest = Manifest(
-        method=method,
-        base=base,
-        input_format=detector.input_format(size),
-        settings={name: getattr(options, name) for name in options.fixed},
-        base_classes=list(detector.labels) if options.keep_base_classes else [],
-    )
-    return kind(History(manifest), detector)
+    return Start(options.model_copy(update=own), history, folder, given)
 
 
 def _history(folder: Path, source: Any, revision: str | None) -> History | None:

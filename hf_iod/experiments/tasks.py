@@ -11,6 +11,7 @@ import torch
 from hf_iod.console import say
 from hf_iod.data.records import Sample
 from hf_iod.data.splits import fingerprint
+from hf_iod.data.tiling import tile_side_for, tiled, usual_side
 from hf_iod.errors import ModelError, TrainingError
 from hf_iod.experiments.evaluation import detect_all, scores_of, store_for
 from hf_iod.experiments.unseen import ImageDigests
@@ -29,7 +30,16 @@ from hf_iod.training.trainer import Trainer
 
 # Options that may hold a path or a user's name, or that do not shape what is learned.
 _UNRECORDED = {*RunOptions.model_fields, *DataOptions.model_fields, "classes", "update"}
-_UNRECORDED |= {"train_split", "base", "from_", "revision", "push_to_hub", "public", "image_size"}
+_UNRECORDED |= {
+    "train_split",
+    "base",
+    "from_",
+    "revision",
+    "push_to_hub",
+    "public",
+    "image_size",
+    "tile",
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,7 @@ class Evaluation:
     samples: Sequence[Sample]
     ap: str = "voc"
     unknown: bool = False
+    plain: bool = False  # the best (query, class) pairs, with no post-processing
 
 
 @dataclass(frozen=True)
@@ -69,13 +80,14 @@ class TaskRunner:
     def run_task(self, plan: TaskPlan) -> Task:
         model, number = self.model, len(self.model.history.manifest.tasks) + 1
         require_room(self.folder, [f"task-{number}"])
-        checkpoints = Checkpoints(self.run, self._checkpoint_key(plan))
+        record = self.record_of(plan)
+        checkpoints = Checkpoints(self.run, self._checkpoint_key(plan, record["training_data"]))
         trainer = Trainer(self.store, checkpoints, number, self.options.seed)
         task = self._train(TaskData(number, plan.classes, plan.train), trainer)
         tensors = model.changed_state()
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise TrainingError("Training gave weights that are not finite. Nothing was saved.")
-        facts = self.record_of(plan) | {
+        facts = record | {
             "classes": task.classes,
             "base_classes": plan.base_classes,
             "notes": trainer.notes,
@@ -106,7 +118,9 @@ class TaskRunner:
 
     def score(self, evaluation: Evaluation) -> Scores:
         samples, unknown = evaluation.samples, evaluation.unknown
-        detections = detect_all(self.model, self.store, samples, unknown)
+        detections = detect_all(
+            self.model, self.store, samples, unknown, self.options.tile, evaluation.plain
+        )
         return scores_of(self.model, detections, samples, evaluation.ap, unknown)
 
     def publish(self) -> None:
@@ -125,13 +139,33 @@ class TaskRunner:
             return Task()
         names = ", ".join(data.classes)
         say(f"Learning task-{data.number} from {len(data.samples)} images: {names}")
+        data, side, on_tiles = self._tiled(data, trainer)
         learning = method_named(self.model.history.manifest.method).module("learning")
         with torch.no_grad(), seeded(trainer.seed):
-            return learning.learn_task(self.model, data, trainer, self.options)
+            task = learning.learn_task(self.model, data, trainer, self.options)
+        return task.model_copy(update={"image_side": side, "tiled": on_tiles})
 
-    def _checkpoint_key(self, plan: TaskPlan) -> str:
+    def _tiled(self, data: TaskData, trainer: Trainer) -> tuple[TaskData, int, bool]:
+        """What to train on, its usual side in pixels, and whether that is a tile's."""
+        form, asked = self.model.history.manifest.input_format, self.options.tile
+        side = (
+            tile_side_for(data.samples, data.classes, form.longest_side)
+            if asked == "auto"
+            else asked
+        )
+        if not isinstance(side, int) or all(max(s.size_wh) <= side for s in data.samples):
+            return data, usual_side(data.samples), False
+        tiles = tiled(data.samples, data.classes, side, form.as_displayed)
+        why = (
+            "many objects are too small to see at the model's size"
+            if asked == "auto"
+            else "of --tile"
+        )
+        trainer.note(f"Training on {len(tiles)} tiles of {side} px, because {why}.")
+        return data.with_samples(tiles), side, True
+
+    def _checkpoint_key(self, plan: TaskPlan, training_data: str) -> str:
         """It changes with the model, the options, and any pixel or label of the training images."""
-        options = self.options.model_dump(exclude=_UNRECORDED)
-        data = fingerprint(plan.train, self.digests.of(plan.train))
-        parts = self.model.history.manifest, plan.classes, options, data
+        options = self.options.model_dump(exclude=_UNRECORDED - {"tile"})
+        parts = self.model.history.manifest, plan.classes, options, training_data
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]

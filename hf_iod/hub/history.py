@@ -1,16 +1,19 @@
 """A model's saved form: a manifest, and for each task the tensors that it added or changed."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import safetensors.torch
-import torch
-from torch import Tensor
+import safetensors.numpy
 
 from hf_iod.errors import ModelError
 from hf_iod.hub.manifest import Manifest, Task
+
+if TYPE_CHECKING:  # PyTorch takes seconds to import, which `info`, `edit` and `push` do without
+    from torch import Tensor
 
 PROCESSOR = "preprocessor_config.json"
 CARD = "README.md"
@@ -49,19 +52,29 @@ class History:
         return {digest for file in files for digest in file[_IMAGE_DIGESTS].tolist()}
 
     def _files(self) -> list[dict[str, Tensor]]:
+        import safetensors.torch
+
         return [safetensors.torch.load(self.weights[n - 1]) for n in self.manifest.state().tasks]
 
     def extended(
         self, task: Task, tensors: dict[str, Tensor], image_digests: Collection[int] = ()
     ) -> Self:
         """The next revision, whose file holds the `tensors` that it added or changed."""
-        file = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
-        if image_digests and (new := set(image_digests) - self.image_digests()):
-            file[_IMAGE_DIGESTS] = torch.tensor(sorted(new), dtype=torch.int64)
-        content = safetensors.torch.save(file)
+        content = safetensors.numpy.save({})
+        if tensors or image_digests:
+            content = self._file_of(tensors, image_digests)
         task = task.model_copy(update={"sha256": hashlib.sha256(content).hexdigest()})
         manifest = self.manifest.model_copy(update={"tasks": [*self.manifest.tasks, task]})
         return replace(self, manifest=manifest, weights=[*self.weights, content])
+
+    def _file_of(self, tensors: dict[str, Tensor], image_digests: Collection[int]) -> bytes:
+        import safetensors.torch
+        import torch
+
+        file = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
+        if image_digests and (new := set(image_digests) - self.image_digests()):
+            file[_IMAGE_DIGESTS] = torch.tensor(sorted(new), dtype=torch.int64)
+        return safetensors.torch.save(file)
 
 
 def weights_file(revision: str) -> str:

@@ -28,6 +28,8 @@ class Task(BaseModel):
     helper: Pin | None = None  # a further pretrained model that the task depends on
     format_version: int = FORMAT_VERSION  # of `structure` and of the task's tensors
     sha256: str = ""
+    image_side: int | None = None  # the usual longest side of its training pictures, or tiles
+    tiled: bool = False
 
     options: dict[str, Any] = {}
     dataset: str = ""  # a fingerprint of the images and labels that it was scored on
@@ -98,6 +100,14 @@ class Manifest(BaseModel):
     @property
     def revisions(self) -> list[str]:
         return [f"task-{number}" for number in range(1, len(self.tasks) + 1)]
+
+    def taught_side(self) -> tuple[int, bool]:
+        """The side of the smallest pictures that a class was taught on, and if those were tiles."""
+        numbers = {columns[-1].task for columns in self.state().columns.values()} - {BASE}
+        tasks = [task for n in numbers if (task := self.tasks[n - 1]).image_side]
+        sides = [(task.image_side or 0, task.tiled) for task in tasks]
+        on_tiles = [side for side in sides if side[1]]
+        return min(on_tiles or sides, default=(self.input_format.longest_side, False))
 
     def until(self, revision: str | None, source: object = "the model") -> Self:
         """The manifest as it was at a revision."""

@@ -23,6 +23,7 @@ class Method:
     folder: str
     options: type[LearnOptions]
     model_name: str
+    exports_to_onnx: bool = True
 
     def module(self, name: str) -> ModuleType:
         return import_module(f"{__name__}.{self.folder}.{name}")
@@ -35,7 +36,7 @@ class Method:
 METHODS = {
     "append-only": Method("append_only", AppendOnlyOptions, "AppendOnlyDetector"),
     "dual-path": Method("dual_path", DualPathOptions, "DualPathDetector"),
-    "real-ow": Method("real_ow", RealOwOptions, "RealOwDetector"),
+    "real-ow": Method("real_ow", RealOwOptions, "RealOwDetector", exports_to_onnx=False),
     "finetune": Method("finetune", FinetuneOptions, "FinetuneDetector"),
 }
 DEFAULT_METHOD = "append-only"

@@ -35,11 +35,10 @@ def precisions(
     ]
     sets = (_dataset(entries, len(objects), ids) for entries in (truth, found))
     evaluation = COCOeval_faster(*sets, "bbox", print_function=lambda *_: None)
+    evaluation.params.maxDets = [max((len(d.scores) for d in detections), default=0) + 1]
     evaluation.evaluate()
     evaluation.accumulate()
-    table = evaluation.eval["precision"][
-        :, :, :, 0, -1
-    ]  # [IoU, recall, class]; all areas, 100 boxes
+    table = evaluation.eval["precision"][:, :, :, 0, -1]  # [IoU, recall, class]; all areas
     return {name: table[:, :, index].mean(1) for index, name in enumerate(classes)}
 
 

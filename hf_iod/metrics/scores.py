@@ -25,7 +25,7 @@ def score_detections(
 ) -> Scores:
     """AP in percent for each known class that has an object. All other objects are unknown."""
     at_threshold = _at_default_threshold(detections, objects, known)
-    names, detections = set(known), [found.best(MAX_SCORED) for found in detections]
+    names, detections = set(known), [found.best(MAX_SCORED * found.views) for found in detections]
     objects = [[b if b.name in names else b._replace(name=UNKNOWN) for b in bs] for bs in objects]
     curves = voc.curves(detections, objects, [*known, UNKNOWN])
     unknown_curve = curves.pop(UNKNOWN)

@@ -39,6 +39,7 @@ class IncrementalDetector(PreTrainedModel):
         super().__init__(self._config_of(history))
         self.history, self.detector, self.hub_options = history, detector, hub_options
         self.state = history.manifest.state()
+        detector.backbone.allow_runtime(history.manifest.base.sha256)
         with seeded(0):
             self.build(**history.manifest.settings)
             for number in self.state.tasks:

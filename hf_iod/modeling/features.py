@@ -3,16 +3,21 @@
 from collections.abc import Callable
 from functools import cached_property
 
+import torch
 from torch import Tensor, nn
 
 from hf_iod.detectors.backbone import Backbone
+from hf_iod.detectors.runtime import FrozenNetwork, Runtime
 from hf_iod.detectors.transformer import Queries
 
 
 class Features:
     """The images have one size. Training uses a subclass that reads from a cache on disk."""
 
-    def __init__(self, pixel_values: Tensor, backbone: Backbone) -> None:
+    def __init__(
+        self, pixel_values: Tensor, backbone: Backbone, runtime: Runtime | None = None
+    ) -> None:
+        self.runtime = runtime or Runtime()
         self.pixel_values, self._backbone = pixel_values, backbone
         self._extra_maps: dict[str, Tensor] = {}
 
@@ -23,14 +28,20 @@ class Features:
     @cached_property
     def maps(self) -> list[Tensor]:
         """The backbone's maps, [B, C, H, W], finest first."""
-        return self._backbone(self.pixel_values)
+        return self.runtime(self._backbone, self.pixel_values)
 
-    def extra_map(self, key: str, stride: int, compute: Callable[[], Tensor]) -> Tensor:
-        """A map [B, C, H, W] of another frozen network, which `key` identifies."""
+    def extra_map(
+        self, network: FrozenNetwork, key: str, stride: int, compute: Callable[[], Tensor]
+    ) -> Tensor:
+        """A map [B, C, H, W] of another frozen `network`, which `key` identifies."""
         if key not in self._extra_maps:
             self._extra_maps[key] = compute()
         return self._extra_maps[key]
 
     def decode(self, path: nn.Module) -> Queries:
         """`path` is any module that turns maps into queries."""
-        return path(self.maps)
+        maps = self.maps
+        if maps[0].dtype == torch.float32:
+            return path(maps)
+        with torch.autocast(maps[0].device.type, maps[0].dtype):  # RT-DETR's anchors stay float32
+            return path(maps)

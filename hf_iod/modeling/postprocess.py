@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from hf_iod.boxes import box_ioa, box_iou, cxcywh_to_xyxy
+from hf_iod.modeling.nms import greedy_nms
 from hf_iod.options import DEFAULT_THRESHOLD
 
 MAX_DETECTIONS = 300  # of known classes
@@ -29,7 +30,9 @@ class Predictions:
     boxes_xyxy: Tensor  # [N, 4], normalized
 
     def best(self, count: int | None = None, threshold: float = 0.0) -> "Predictions":
-        order = self.scores.argsort(descending=True, stable=True)[:count]
+        # ONNX's sort is always stable, and its exporter takes no such argument.
+        stable = {} if torch.compiler.is_exporting() else {"stable": True}
+        order = self.scores.sort(descending=True, **stable).indices[:count]
         keep = order[self.scores[order] > threshold]
         return Predictions(self.scores[keep], self.labels[keep], self.boxes_xyxy[keep])
 
@@ -44,42 +47,47 @@ def postprocess(
 
     boxes = cxcywh_to_xyxy(read("pred_boxes")).clamp(0, 1)
     scores = read("logits").sigmoid() * read("score_weights")
-    found = one_label_each(scores, boxes, read("is_base_class").bool()).best(MAX_DETECTIONS)
+    # A lower score changes nothing above the threshold, unless that shows suppressed detections.
+    floor = threshold if threshold >= _SUPPRESSED and not unknown else 0
+    found = one_label_each(scores, boxes, read("is_base_class").bool(), floor).best(MAX_DETECTIONS)
     if unknown:
         unknowns = _unknowns(read("unknown_logits").sigmoid(), boxes, found)
         found = Predictions(*(torch.cat([vars(found)[k], v]) for k, v in vars(unknowns).items()))
     return found.best(None, threshold)
 
 
-def one_label_each(scores: Tensor, boxes_xyxy: Tensor, is_base_class: Tensor) -> Predictions:
+def best_pairs(output: Mapping[str, Tensor], image: int, count: int, unknown: bool) -> Predictions:
+    """The papers' post-processing: the best (query, class) pairs, with nothing suppressed."""
+    scores = output["logits"][image].float().sigmoid() * output["score_weights"][image]
+    classes = scores.shape[1]
+    if unknown:
+        scores = torch.cat([scores, output["unknown_logits"][image, :, None].float().sigmoid()], 1)
+    top, pairs = scores.cpu().flatten().topk(min(count, scores.numel()))
+    queries, labels = pairs // scores.shape[1], pairs % scores.shape[1]
+    boxes = cxcywh_to_xyxy(output["pred_boxes"][image].cpu().float()).clamp(0, 1)[queries]
+    return Predictions(top, labels.masked_fill(labels == classes, UNKNOWN_LABEL), boxes)
+
+
+def one_label_each(
+    scores: Tensor, boxes_xyxy: Tensor, is_base_class: Tensor, floor: float = 0.0
+) -> Predictions:
     """Non-maximum suppression over (query, class) pairs, within and between classes."""
     top, pairs = scores.flatten().topk(min(_CANDIDATES, scores.numel()))
-    top, pairs = top[top > 0], pairs[top > 0]
+    if not torch.compiler.is_exporting():
+        count = max(int((top > floor).sum()), 1)
+        top, pairs = top[:count], pairs[:count]
     queries, labels = pairs // scores.shape[1], pairs % scores.shape[1]
     boxes = boxes_xyxy[queries]
-    if not len(top):
-        return Predictions(top, labels, boxes)
     iou = box_iou(boxes, boxes)
     # A DETR suppresses its own duplicates, so the base's classes are left as it gives them.
     both_base = is_base_class[labels, None] & is_base_class[labels]
-    same_object = torch.where(both_base, queries[:, None] == queries, iou > SAME_OBJECT_IOU)
+    same_object = (queries[:, None] == queries) & both_base | (iou > SAME_OBJECT_IOU) & ~both_base
     duplicates = (labels[:, None] == labels) & (iou > DUPLICATE_IOU) & ~both_base
-    kept = _greedy_nms(top, same_object | duplicates)
+    kept = greedy_nms(top, same_object | duplicates)
     # p (1 - p) is at most 1/4, so the runner-up class of an object stays under _SUPPRESSED.
-    runner_up = 4 * _SUPPRESSED * (1 - (same_object[:, kept] * top[kept]).amax(1))
-    factor = torch.where(duplicates[:, kept].any(1), _SUPPRESSED / 2, runner_up)
+    runner_up = 4 * _SUPPRESSED * (1 - ((same_object & kept) * top).amax(1))
+    factor = torch.where((duplicates & kept).any(1), _SUPPRESSED / 2, runner_up)
     return Predictions(torch.where(kept, top, top * factor), labels, boxes)
-
-
-def _greedy_nms(scores: Tensor, conflicts: Tensor) -> Tensor:
-    """[N]: which are kept, for any symmetric relation [N, N] in place of an IoU threshold."""
-    table = conflicts.numpy()
-    suppressed, kept = torch.zeros(2, len(scores), dtype=torch.bool).numpy()
-    for index in scores.argsort(descending=True, stable=True).tolist():
-        if not suppressed[index]:
-            kept[index] = True
-            suppressed |= table[index]
-    return torch.from_numpy(kept)
 
 
 def _unknowns(scores: Tensor, boxes_xyxy: Tensor, known: Predictions) -> Predictions:
@@ -90,10 +98,10 @@ def _unknowns(scores: Tensor, boxes_xyxy: Tensor, known: Predictions) -> Predict
     stronger = known.scores > scores.clamp(max=DEFAULT_THRESHOLD)[:, None]
     free = ~(on_known & stronger).any(1)
     overlapping = lies_on(boxes, boxes)
-    shown = _greedy_nms(scores * free, overlapping | overlapping.T) & free
+    shown = greedy_nms(scores * free, overlapping | overlapping.T)
     shown &= shown.cumsum(0) <= MAX_UNKNOWNS_SHOWN
     scores = torch.where(shown, scores, scores * _SUPPRESSED)
-    distinct = _greedy_nms(scores, box_iou(boxes, boxes) > DUPLICATE_IOU)
+    distinct = greedy_nms(scores, box_iou(boxes, boxes) > DUPLICATE_IOU)
     labels = torch.full_like(queries, UNKNOWN_LABEL)
     return Predictions(scores * distinct, labels, boxes).best(MAX_UNKNOWNS)
 

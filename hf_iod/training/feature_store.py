@@ -14,6 +14,7 @@ from hf_iod.data.records import Sample
 from hf_iod.detectors.adapters import learned_state
 from hf_iod.detectors.backbone import Backbone
 from hf_iod.detectors.input_format import InputFormat
+from hf_iod.detectors.runtime import FrozenNetwork, Runtime
 from hf_iod.detectors.transformer import PER_QUERY, Queries
 from hf_iod.images import ImageSource
 from hf_iod.modeling.features import Features
@@ -37,6 +38,11 @@ class FeatureStore:
     base_digest: str
     run: Run
     _pixel_keys: dict[tuple[str, ImageSource], str] = field(default_factory=dict)
+
+    @property
+    def runtime(self) -> Runtime:
+        on_cpu = self.run.device.type == "cpu"
+        return Runtime(self.run.options.precision if on_cpu else None, self.input_format)
 
     def pixels(self, sample: Sample) -> Tensor:
         return self.input_format.read(sample.image)[0]
@@ -87,7 +93,7 @@ class CachedFeatures(Features):
     ) -> None:
         self._store, self._sample, self._key, self._digests = store, sample, key, digests
         self._pixels, self._cache, self._device = pixels, store.run.cache, store.run.device
-        self._extra_maps = {}
+        self.runtime, self._extra_maps = store.runtime, {}
         self._packed: dict[tuple[str, int], dict[str, Tensor]] = {}
         self._window: tuple[int, int, int, int] | None = None
 
@@ -107,13 +113,23 @@ class CachedFeatures(Features):
     def last_maps(self, levels: int | None) -> list[Tensor]:
         backbone = self._store.backbone
         strides = backbone.strides[-(levels or len(backbone.strides)) :]
-        return self._cached(self._key, strides, lambda: backbone(self.pixel_values))
+        return self._cached(
+            self._key_with(backbone), strides, lambda: self.runtime(backbone, self.pixel_values)
+        )
 
-    def extra_map(self, key: str, stride: int, compute: Callable[[], Tensor]) -> Tensor:
+    def _key_with(self, network: FrozenNetwork, *parts: str) -> str:
+        """The key of something that `network` computes, or that is computed from its output."""
+        if (precision := self.runtime.precision_of(network)) != "float32":
+            parts += (precision,)
+        return content_key(self._key, *parts) if parts else self._key
+
+    def extra_map(
+        self, network: FrozenNetwork, key: str, stride: int, compute: Callable[[], Tensor]
+    ) -> Tensor:
         def read() -> Tensor:
-            return self._cached(content_key(self._key, key), [stride], lambda: [compute()])[0]
+            return self._cached(self._key_with(network, key), [stride], lambda: [compute()])[0]
 
-        return super().extra_map(key, stride, read)
+        return super().extra_map(network, key, stride, read)
 
     def cropped(self, window_xyxy: tuple[int, int, int, int]) -> "CachedFeatures":
         """A view whose maps cover only these pixels. Views of an image share one read."""
@@ -144,7 +160,7 @@ class CachedFeatures(Features):
     def decode(self, path: nn.Module) -> Queries:
         if self._cache is None:
             return path(self.maps)
-        key = content_key(self._key, "queries", self._digests.of(path))
+        key = self._key_with(self._store.backbone, "queries", self._digests.of(path))
         if (saved := self._cache.get(key)) is None:
             queries = path(self.maps)
             saved = {name: getattr(queries, name).clone() for name in PER_QUERY}

@@ -18,7 +18,7 @@ model = open_model("model")
 names = model.history.manifest.classes
 assert len(names) == 80 + 3 and "cat" in names and "door" not in names
 stock = transformers.AutoModelForObjectDetection.from_pretrained("facebook/detr-resnet-50")
-pixels = torch.randn(1, 3, 352, 480)  # large enough for every Winograd convolution
+pixels = torch.randn(1, 3, 352, 480)
 columns = [stock.config.label2id[name] for name in names[:80]]
 theirs = stock(pixels).logits.softmax(-1)[..., columns]
 torch.testing.assert_close(model(pixels).logits[:, :100, :80].sigmoid(), theirs, atol=1e-3, rtol=0)

@@ -79,9 +79,9 @@ def test_no_escape_character_or_progress_bar_reaches_a_log(model, tmp_path, caps
 
 
 def test_running_out_of_memory_gets_a_message(model, shapes, monkeypatch, capsys):
-    def exhausted(*_):
+    def exhausted(*_, **__):
         raise MemoryError
 
-    monkeypatch.setattr(predict, "predict_with", exhausted)
+    monkeypatch.setattr(predict, "load", exhausted)
     assert main(["predict", str(model), str(shapes / "test")]) == 2
     assert "out of memory" in capsys.readouterr().err

@@ -1,77 +1,35 @@
 """Each shortcut against the plain way of doing the same."""
 
-from copy import deepcopy
-from unittest.mock import patch
-
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn.functional import interpolate
+from torchvision.ops import nms
 
-from hf_iod.detectors import linear
+from hf_iod.boxes import box_iou
 from hf_iod.detectors.adapters import add_lora, lora_parameters
-from hf_iod.detectors.winograd import MIN_CHANNELS, WinogradConv, use_winograd
-
-LAYOUTS = [
-    torch.randn,
-    lambda rows, columns: torch.randn(columns, rows).T,
-    lambda rows, columns: torch.randn(rows, 2 * columns)[:, ::2],
-    lambda rows, columns: torch.randn(columns).expand(rows, columns),
-]
+from hf_iod.methods.append_only.second_look import _crops
+from hf_iod.modeling.nms import greedy_nms
 
 
-def always_through_onednn():
-    available = torch.backends.mkldnn.is_available()
-    return patch.multiple(linear, HAS_AVX512=available, MIN_MULTIPLICATIONS=1)
+@given(st.integers(0, 10**6), st.integers(1, 200))
+def test_suppression_is_torchvisions(seed, count):
+    torch.manual_seed(seed)
+    corners, scores = torch.rand(count, 2), torch.rand(count)
+    boxes = torch.cat([corners, corners + 0.3], 1)
+    kept = greedy_nms(scores, box_iou(boxes, boxes) > 0.4).nonzero()[:, 0]
+    assert kept.tolist() == sorted(nms(boxes, scores, 0.4).tolist())
 
 
-@given(st.tuples(*[st.integers(1, 9)] * 3), *[st.sampled_from(LAYOUTS)] * 2, st.booleans())
-def test_fast_linear_is_the_plain_one_in_any_layout(sizes, make_x, make_weight, with_bias):
-    torch.manual_seed(sum(sizes))
-    x, weight = make_x(*sizes[:2]), make_weight(sizes[2], sizes[1])
-    bias = torch.randn(sizes[2]) if with_bias else None
-    with always_through_onednn():
-        result = linear.fast_linear(x, weight, bias)
-    torch.testing.assert_close(result, nn.functional.linear(x, weight, bias))
-
-
-def test_onednn_layers_keep_a_networks_outputs_and_gradients():
-    torch.manual_seed(0)
-    convs = nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 1, stride=2), nn.Conv2d(4, 2, 1, padding=1)
-    plain = nn.Sequential(*convs, nn.Linear(6, 5)).requires_grad_(False)
-    linear.use_onednn_linear(fast := deepcopy(plain))
-    assert [type(a) is not type(b) for a, b in zip(fast, plain, strict=True)] == [1, 0, 0, 1]
-    maps = torch.randn(2, 3, 6, 8)
-    with always_through_onednn():
-        torch.testing.assert_close(fast(maps), plain(maps))
-        maps.requires_grad_(True)
-        gradients = [torch.autograd.grad(each(maps).sum(), maps) for each in (fast, plain)]
-    torch.testing.assert_close(*gradients)
-
-
-@given(st.integers(1, 2), st.integers(13, 22), st.integers(13, 22), st.booleans())
-def test_winograd_is_the_convolution(batch, height, width, bias):
-    torch.manual_seed(height)
-    conv, maps = nn.Conv2d(5, 3, 3, padding=1, bias=bias), torch.randn(batch, 5, height, width)
-    expected = conv(maps)
-    conv.forward = None
-    torch.testing.assert_close(WinogradConv(conv)(maps), expected, atol=1e-4, rtol=0)
-
-
-def test_half_precision_is_left_to_the_plain_convolution():
-    conv, maps = nn.Conv2d(5, 3, 3, padding=1), torch.randn(1, 5, 16, 16)
-    with torch.autocast("cpu", torch.bfloat16):
-        assert torch.equal(WinogradConv(conv)(maps), conv(maps))
-
-
-def test_only_plain_wide_convolutions_are_wrapped():
-    plain = {"in_channels": MIN_CHANNELS, "out_channels": MIN_CHANNELS, "kernel_size": 3}
-    changes = [{}, {"stride": 2}, {"dilation": 2}, {"groups": 2}, {"kernel_size": 5}]
-    changes += [{"padding": 0}, {"in_channels": 3}]
-    network = nn.Sequential(*(nn.Conv2d(**plain | {"padding": 1} | each) for each in changes))
-    use_winograd(network)
-    assert [type(layer) for layer in network] == [WinogradConv] + [nn.Conv2d] * 6
+@given(st.tuples(*[st.integers(0, 19)] * 2, *[st.integers(1, 30)] * 2))
+def test_a_crop_is_cut_and_resized(box):
+    (x, y, w, h), colours = box, torch.rand(3, 50, 60, generator=torch.Generator().manual_seed(0))
+    corners = torch.tensor([[x, y, x + w, y + h]]) / torch.tensor([60, 50] * 2)
+    crop = colours[None, :, y : y + h, x : x + w].double()
+    expected = interpolate(crop, 14, mode="bilinear", antialias=True).float()
+    torch.testing.assert_close(_crops(colours, corners, 14), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [(False, 1e-4), (True, 0.3)])
@@ -84,8 +42,7 @@ def test_a_merged_adapter_gets_pefts_own_gradients(precision, tolerance):
         inputs = [torch.randn(2, 5, 6), *(w.normal_(0, 0.3) for w in lora_parameters(network))]
         for tensor in inputs:
             tensor.requires_grad_(True)
-        with torch.autocast("cpu", torch.bfloat16, enabled=precision), always_through_onednn():
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision):
             loss = network(inputs[0]).float().square().sum()
-        with always_through_onednn():
-            results.append(torch.autograd.grad(loss, inputs))
+        results.append(torch.autograd.grad(loss, inputs))
     torch.testing.assert_close(*results, atol=tolerance, rtol=0)

@@ -108,21 +108,29 @@ def test_the_gate_keeps_a_lone_class_from_claiming_other_objects(base, second_lo
     assert foreign[second_look] < foreign["none"] / 2
 
 
-class Stub:
-    """A linear head with one class, whose examples lie on the left half of the picture."""
+def on_the_left(boxes):
+    """The similarity to one class, whose examples lie on the left half of the picture."""
+    return (boxes[:, 2:3] <= 0.5).float()
 
-    expert, prototypes = None, torch.ones(1, 1)
-    record = type("Record", (), {"outputs": 1, "prototypes": [0]})
 
-    @staticmethod
-    def embed(boxes):
-        return (boxes[:, 2:3] <= 0.5).float()
+BY_CROPS = gate.Verifier(on_the_left, None, (640, 640))
+
+
+def test_an_experts_every_box_is_verified_and_only_large_contested_ones_by_their_crops():
+    boxes = torch.tensor(
+        [[0, 0, 0.05, 0.05], [0.6, 0, 0.65, 0.05], [0, 0.2, 0.3, 0.5], [0, 0.6, 0.3, 0.9]]
+    )
+    base = gate.BaseQueries(boxes[[0, 2]], torch.ones(2), torch.ones(2, 1))
+    verify = gate.Verifier(lambda crops: 0 * crops[:, :1], on_the_left, (640, 640))
+    gate.apply(verify, boxes, torch.full((4, 1), 3.0), weights := torch.ones(4, 1), [base])
+    assert weights[:, 0].tolist() == pytest.approx([1, 0, 0, 1], abs=0.06)
+    assert base.weights[:, 0].tolist() == pytest.approx([0, 1], abs=0.01)
 
 
 def test_the_gate_checks_every_box_however_many():
     left = torch.arange(100)[:, None] / 100
     boxes, weights = torch.cat([left, 0 * left, left + 0.01, 0 * left + 1], 1), torch.ones(100, 1)
-    gate.apply(Stub, Stub.embed, boxes, torch.linspace(5, 2, 100)[:, None], weights, [])
+    gate.apply(BY_CROPS, boxes, torch.linspace(5, 2, 100)[:, None], weights, [])
     assert (weights[:49] > 0.99).all()
     assert (weights[51:] < 0.01).all()
 
@@ -132,7 +140,7 @@ def test_the_base_gives_up_a_verified_object_and_its_parts_but_not_around_it():
     same, part, around = [0.1, 0.1, 0.48, 0.9], [0.2, 0.2, 0.3, 0.3], [0, 0, 1, 1]
     base = gate.BaseQueries(torch.tensor([same, part, around]), torch.ones(3), torch.ones(3, 1))
     logits, weights = torch.tensor([[0.3]]).logit(), torch.ones(1, 1)
-    gate.apply(Stub, Stub.embed, own, logits, weights, [base])
+    gate.apply(BY_CROPS, own, logits, weights, [base])
     assert logits.sigmoid() * weights > 0.9  # it takes over the base's score
     assert base.weights[:, 0].tolist() == pytest.approx([0, 0, 1], abs=0.01)
 

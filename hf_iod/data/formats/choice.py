@@ -22,7 +22,9 @@ def read(tree: Tree, file: Path | None) -> Reading | None:
         tree.files.remove(path)
     if reading := _read_all(tree, file):
         reading.notes["unedited prediction files, left out"] += len(unedited)
-        reading.is_predicted = bool(file and prediction_files.is_unedited(file))
+        reading.is_predicted = prediction_files.is_unedited_dataset(tree.root) or bool(
+            file and prediction_files.is_unedited(file)
+        )
         return reading
     tree.files += unedited
     if reading := _read_all(tree, file) if unedited else None:

@@ -11,6 +11,8 @@ from torch.nn.functional import normalize
 from hf_iod.boxes import box_iou, cxcywh_to_xyxy
 from hf_iod.data.records import Sample
 from hf_iod.detectors.pinning import Pin
+from hf_iod.methods.append_only.gate import SMALL_PIXELS
+from hf_iod.methods.append_only.heads import Head
 from hf_iod.methods.append_only.modeling import AppendOnlyDetector
 from hf_iod.methods.append_only.pooling import describe_decoder
 from hf_iod.methods.append_only.second_look import SecondLook
@@ -22,6 +24,7 @@ from hf_iod.training.task_data import TaskData
 
 MAX_IMAGES = 2000  # for all of a task's classes together
 _PROTOTYPE_IMAGES = 16  # for each class
+_MIN_SMALL_EXAMPLES = 4
 _OBJECTS_PER_IMAGE = 8
 _MAX_TYPICAL = 0.75  # examples that are more alike are near-duplicates, which new scenes are not
 
@@ -99,20 +102,36 @@ def fit_statistics(statistics: ClassStatistics, descriptors: Tensor, labels: Ten
     statistics.count.copy_(weights.sum())
 
 
-def fit_prototypes(store: FeatureStore, look: SecondLook, data: TaskData) -> Tensor:
-    """[classes, width]: mean directions, scaled so that a typical example's product is 1."""
+def add_prototypes(
+    head: Head, store: FeatureStore, look: SecondLook, data: TaskData, outputs: Mapping[str, int]
+) -> None:
+    """One for each class. Under a linear head, its small objects get another: they look unalike."""
 
     def read(sample: Sample, features: Features) -> Tensor:
-        return look.embed_crops(features.pixel_values[0], normalized_boxes(sample)).cpu()
+        return look.embed_crops(features, 0, normalized_boxes(sample)).cpu()
 
-    samples = some_of_each_class(data.samples, data.classes, _PROTOTYPE_IMAGES, 1)
-    embeddings = torch.cat(store.map(read, samples, "embedding examples"))
-    names = [box.name for sample in samples for box in sample.boxes]
-    prototypes = []
-    for name in data.classes:
-        own = embeddings[[each == name for each in names]]
-        # Each example is compared with the mean of the others: with itself in, it looks too near.
-        similarities = (normalize(own.sum(0) - own) * own).sum(1)
-        typical = similarities.median().clamp(0.1, _MAX_TYPICAL) if len(own) > 1 else 0.5
-        prototypes.append(normalize(own.sum(0), dim=0) / typical)
-    return torch.stack(prototypes)
+    def small_objects(sample: Sample) -> Sample:
+        scale = store.input_format.longest_side / max(sample.size_wh)
+        small = (box for box in sample.boxes if box.w * box.h * scale**2 < SMALL_PIXELS**2)
+        return replace(sample, boxes=tuple(small))
+
+    groups = [(some_of_each_class(data.samples, data.classes, _PROTOTYPE_IMAGES, 1), 1)]
+    if head.classifier:
+        small = some_of_each_class(list(map(small_objects, data.samples)), data.classes, 4, 3)
+        groups.append((small, _MIN_SMALL_EXAMPLES))
+    for samples, least in groups:
+        embeddings = store.map(read, samples, "embedding examples")
+        names = [box.name for sample in samples for box in sample.boxes]
+        for name in (name for name in data.classes if names.count(name) >= least):
+            prototype = _prototype(torch.cat(embeddings)[[each == name for each in names]])
+            head.prototypes = torch.cat([head.prototypes, prototype[None].to(head.prototypes)])
+            head.record.prototypes.append(outputs[name])
+
+
+def _prototype(embeddings: Tensor) -> Tensor:
+    """Their mean direction, scaled so that a typical example's product with it is 1."""
+    total = embeddings.sum(0)
+    # Each example is compared with the mean of the others: with itself in, it looks too near.
+    similarities = (normalize(total - embeddings) * embeddings).sum(1)
+    typical = similarities.median().clamp(0.1, _MAX_TYPICAL) if len(embeddings) > 1 else 0.5
+    return normalize(total, dim=0) / typical

@@ -140,15 +140,16 @@ class Expert(nn.Module):
 
     def _detect(self, pyramid: Pyramid, image: int, size_wh: tuple[int, int]) -> tuple[Tensor, ...]:
         logits, boxes = pyramid.logits[image], pyramid.boxes[image]
-        best = logits.amax(1).topk(min(5 * QUERIES, len(logits)))
-        proposals = best.indices[nms(boxes[best.indices], best.values, 0.75)[:QUERIES]]
+        best = logits.amax(1).topk(min(5 * QUERIES, logits.shape[0]))
+        kept = nms(boxes[best.indices], best.values, 0.75)
+        kept = pad(kept, (0, QUERIES), value=-1)[:QUERIES]  # a small image has fewer proposals
+        proposals, is_padding = best.indices[kept.clamp(min=0)], kept[:, None] < 0
         second, boxes = self.second_stage(pyramid, image, boxes[proposals])
         logits = logit_of((logsigmoid(logits[proposals]) + logsigmoid(second)) / 2)
         logits[:, :-1] = logits[:, :-1] * self.calibration[0] + self.calibration[1]
-        boxes = xyxy_to_cxcywh((boxes / boxes.new_tensor(size_wh * 2)).clamp(0, 1))
-        missing = 0, 0, 0, QUERIES - len(boxes)  # a small image has fewer proposals
-        logits = pad(logits, missing, value=ABSENT)
-        return logits[:, :-1], pad(boxes, missing), logits[:, -1]
+        boxes = xyxy_to_cxcywh((boxes / torch.tensor(size_wh * 2).to(boxes)).clamp(0, 1))
+        logits = logits.masked_fill(is_padding, ABSENT)
+        return logits[:, :-1], boxes.masked_fill(is_padding, 0), logits[:, -1]
 
 
 def _predictor(width: int, outputs: int, logit: float, box_bias: float) -> nn.Linear:
@@ -159,7 +160,7 @@ def _predictor(width: int, outputs: int, logit: float, box_bias: float) -> nn.Li
 
 
 def _resized(features: Tensor, size_hw: Sequence[int]) -> Tensor:
-    if tuple(features.shape[2:]) == tuple(size_hw):
+    if not torch.compiler.is_exporting() and tuple(features.shape[2:]) == tuple(size_hw):
         return features
     return interpolate(features, tuple(size_hw), mode="bilinear")
 
@@ -169,15 +170,20 @@ def _points(levels: list[Tensor], middle_stride: int) -> tuple[Tensor, Tensor]:
     cells = []
     for level, stride in zip(levels, (middle_stride * f for f in (0.5, 1, 2)), strict=True):
         ys, xs = ((torch.arange(n, device=level.device) + 0.5) * stride for n in level.shape[1:3])
-        cells.append(pad(torch.cartesian_prod(ys, xs).flip(1), (0, 1), value=stride))
+        cells.append(pad(_grid(xs, ys), (0, 1), value=stride))
     table = torch.cat(cells)
     return table[:, :2], table[:, 2:]
+
+
+def _grid(xs: Tensor, ys: Tensor) -> Tensor:
+    """[len(ys) x len(xs), 2]: x and y, row by row."""
+    return torch.stack(torch.meshgrid(ys, xs, indexing="ij")[::-1], -1).flatten(0, 1)
 
 
 def _sample(features: Tensor, boxes: Tensor, bins: int, scale: float) -> Tensor:
     """[N, C, bins x bins] from a map [C, H, W], over `scale` times each xyxy box, in cells."""
     steps = ((torch.arange(bins, device=boxes.device) + 0.5) / bins - 0.5) * scale
     centres, sizes = xyxy_to_cxcywh(boxes)[:, None].chunk(2, -1)
-    points = centres + torch.cartesian_prod(steps, steps).flip(1) * sizes.clamp(min=0.25)
-    grid = 2 * points / points.new_tensor(features.shape[:0:-1]) - 1
+    points = centres + _grid(steps, steps) * sizes.clamp(min=0.25)
+    grid = 2 * points / torch.tensor(features.shape[:0:-1]).to(points) - 1
     return grid_sample(features[None], grid[None], align_corners=False)[0].transpose(0, 1)

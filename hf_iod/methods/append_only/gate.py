@@ -1,27 +1,70 @@
 """The gate: a one-class check of detections, for classes that compete with the base's own.
 
 The base's classes, and those of format version 1, have no statistics to arbitrate with. So a
-detection is verified on a DINOv2 embedding of its crop. If it is like the class's examples, it
-takes the object from them; if not, it is suppressed. Boxes are one image's, as normalized xyxy.
+detection is verified with DINOv2. If it is like the class's examples, it takes the object from
+them; if not, it is suppressed. Boxes are one image's, as normalized xyxy.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torchvision.ops import nms
 
-from hf_iod.boxes import box_ioa, box_iou
-from hf_iod.methods.append_only.heads import Head
+from hf_iod.boxes import box_area, box_ioa, box_iou
+from hf_iod.modeling.nms import greedy_nms
 from hf_iod.modeling.postprocess import SAME_OBJECT_IOU
 
-MIN_SIMILARITY = 0.7  # to a prototype, where the class's typical example has 1
+# To a class's prototype, where its typical example has 1.
+MIN_SIMILARITY, MIN_POOLED_SIMILARITY = 0.7, 0.6
 SHARPNESS = 20.0
 MIN_SCORE = 0.05  # lower scores are not worth the time that a crop takes
 CONFIDENT_SCORE = 0.25  # from here on, a verified detection takes the object in full
+SMALL_PIXELS = 64  # the side of an object whose crop is more blur than likeness
 
-Embed = Callable[[Tensor], Tensor]  # from boxes to the unit embeddings of their crops
+Similarity = Callable[[Tensor], Tensor]  # from boxes [N, 4] to [N, outputs]
+
+
+@dataclass(frozen=True)
+class Verifier:
+    """A crop tells similar species apart, but takes time and needs a large object.
+
+    An expert also has the whole image's tokens. Pooled in a box they cost nothing and work at any
+    size, but they are coarser.
+    """
+
+    of_crops: Similarity
+    of_pooled_tokens: Similarity | None
+    size_wh: tuple[int, int]
+
+    def __call__(self, boxes: Tensor, scores: Tensor, contested: Tensor | None) -> Tensor:
+        """[N, outputs], from 0 to 1, for the boxes whose `scores` are positive."""
+        if self.of_pooled_tokens is None:
+            return self._by_crops(boxes, scores)
+        verdicts = torch.sigmoid(SHARPNESS * (self.of_pooled_tokens(boxes) - MIN_POOLED_SIMILARITY))
+        if contested is None:
+            return verdicts
+        is_large = box_area(boxes * torch.tensor(self.size_wh * 2).to(boxes)) > SMALL_PIXELS**2
+        asked = contested & is_large & (verdicts.amax(1) * scores > MIN_SCORE)
+        return verdicts * torch.where(asked[:, None], self._by_crops(boxes, scores * asked), 1)
+
+    def _by_crops(self, boxes: Tensor, scores: Tensor) -> Tensor:
+        """Boxes on the same object share one crop."""
+        iou = box_iou(boxes, boxes)
+        cropped = greedy_nms(scores, iou > SAME_OBJECT_IOU)
+        index = cropped.nonzero()[:, 0]
+        similarity = self.of_crops(boxes[index])
+        table = similarity.new_zeros(len(boxes), similarity.shape[1]).index_put(
+            (index,), similarity
+        )
+        return torch.sigmoid(SHARPNESS * (table - MIN_SIMILARITY))[(iou * cropped).argmax(1)]
+
+
+def nearest_by_output(similarity: Tensor, owners: list[int], outputs: int) -> Tensor:
+    """[N, outputs], from the similarities [N, prototypes] to prototypes of the outputs `owners`."""
+    is_own = torch.tensor(owners)[:, None] == torch.arange(outputs)
+    return (similarity[..., None] * is_own.to(similarity)).amax(1).clamp(min=0)
 
 
 class BaseQueries(NamedTuple):
@@ -33,54 +76,38 @@ class BaseQueries(NamedTuple):
 
 
 def apply(
-    head: Head,
-    embed: Embed | None,
-    boxes: Tensor,
-    logits: Tensor,
-    weights: Tensor,
-    base: list[BaseQueries],
+    verify: Verifier | None, boxes: Tensor, logits: Tensor, weights: Tensor, base: list[BaseQueries]
 ) -> None:
-    """Change the head's score `weights` [Q, outputs], and the base's, in place."""
+    """Change a head's score `weights` [Q, outputs], and the base's, in place."""
     probabilities = logits.float().sigmoid()
     scores = probabilities * weights
-    if embed is None:  # nothing can be verified, so a score counts for no more than it is
+    best = scores.amax(1)
+    if verify is None:  # nothing can be verified, so a score counts for no more than it is
         for other in base:
-            other.weights.mul_(1 - _best_on(other.boxes, boxes, scores.amax(1))[:, None])
+            other.weights.mul_(1 - _best_on(other.boxes, boxes, best)[:, None])
         return
-    checked = scores.amax(1) > MIN_SCORE
-    verified = torch.where(checked, 1, MIN_SCORE)[:, None].repeat(1, scores.shape[1])
-    if head.expert:  # it has learned its own backgrounds, and may find hundreds of objects
-        confident = torch.cat([other.boxes[other.scores > CONFIDENT_SCORE] for other in base])
-        checked &= (box_iou(boxes, confident) > 0.1).any(1)
-    verified[checked] = verify(head, embed, boxes[checked], scores[checked].amax(1))
-    weights *= verified
-    shares = (verified * (scores / CONFIDENT_SCORE).clamp(max=1)).amax(1)
-    labels = (verified * scores).argmax(1, keepdim=True)
-    distinct = nms(boxes, (verified * scores).amax(1), 0.5)
+    checked, contested = best > MIN_SCORE, torch.zeros_like(best, dtype=torch.bool)
+    for other in base:
+        on_base = (box_iou(boxes, other.boxes) > 0.1) & (other.scores > CONFIDENT_SCORE)
+        contested = contested | on_base.any(1)
+    verified = torch.where(checked[:, None], verify(boxes, best * checked, contested), MIN_SCORE)
+    weights.mul_(verified)
+    if not base:
+        return
+    best, labels = (verified * scores).max(1)
+    distinct = greedy_nms(best, box_iou(boxes, boxes) > 0.5)
+    shares = distinct * (verified * (scores / CONFIDENT_SCORE).clamp(max=1)).amax(1)
+    is_label = labels[:, None] == torch.arange(scores.shape[1], device=labels.device)
     for other in base:
         # The base's score passes to the class, so that the object is renamed and never lost.
-        inherited = shares[distinct] * _best_on(boxes[distinct], other.boxes, other.scores)
-        own = distinct, labels[distinct, 0]
-        weights[own] = weights[own].maximum(inherited / probabilities[own].clamp(min=MIN_SCORE))
-        taken = _best_on(other.boxes, boxes[distinct], shares[distinct])
+        inherited = is_label * (shares * _best_on(boxes, other.boxes, other.scores))[:, None]
+        weights.copy_(weights.maximum(inherited / probabilities.clamp(min=MIN_SCORE)))
+        taken = _best_on(other.boxes, boxes, shares)
         # A box on a part of such an object, or on a group of them, is verified by itself.
-        covered = (box_ioa(other.boxes, boxes[distinct]) * shares[distinct]).sum(1) > 0.5
+        covered = (box_ioa(other.boxes, boxes) * shares).sum(1) > 0.5
         asked = covered & (taken < 0.5) & (other.scores > CONFIDENT_SCORE)
-        taken[asked] = verify(head, embed, other.boxes[asked], other.scores[asked]).amax(1)
+        taken = torch.where(asked, verify(other.boxes, other.scores * asked, None).amax(1), taken)
         other.weights.mul_(1 - taken[:, None])
-
-
-def verify(head: Head, embed: Embed, boxes: Tensor, scores: Tensor) -> Tensor:
-    """[N, outputs], from 0 to 1. Boxes on the same object share one crop."""
-    if not len(boxes):
-        return scores.new_zeros(0, head.record.outputs)
-    cropped = nms(boxes, scores, SAME_OBJECT_IOU)
-    similarity = embed(boxes[cropped]) @ head.prototypes.float().T
-    labels = torch.tensor(head.record.prototypes, device=boxes.device).expand_as(similarity)
-    nearest = similarity.new_zeros(len(cropped), head.record.outputs)
-    nearest.scatter_reduce_(1, labels, similarity, "amax")
-    crop_of = box_iou(boxes, boxes[cropped]).argmax(1)
-    return torch.sigmoid(SHARPNESS * (nearest - MIN_SIMILARITY))[crop_of]
 
 
 def _best_on(boxes: Tensor, others: Tensor, values: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ from hf_iod.methods.append_only.configuration import (
     TaskStructure,
     part_id,
 )
-from hf_iod.methods.append_only.examples import BACKGROUND, collect
+from hf_iod.methods.append_only.examples import BACKGROUND
 from hf_iod.methods.append_only.expert_training import (
     WARM_START_SHARE,
     extract_features,
@@ -30,7 +30,7 @@ from hf_iod.methods.append_only.expert_training import (
     train_expert,
 )
 from hf_iod.methods.append_only.heads import Head
-from hf_iod.methods.append_only.linear_training import Design, fit_classifier
+from hf_iod.methods.append_only.linear_training import design_of, fit_classifier
 from hf_iod.methods.append_only.modeling import AppendOnlyDetector
 from hf_iod.methods.append_only.pooling import backbone_width
 from hf_iod.methods.append_only.updating import heads_to_update, update_head, with_some_negatives
@@ -144,8 +144,8 @@ def _learn_linear(
     options: AppendOnlyOptions,
     helper: Pin | None,
 ) -> tuple[StatisticsRecord, Head]:
-    examples, features = collect(trainer, data, model.base_queries)
-    covered = set(examples.label.tolist()) - {BACKGROUND}
+    design = design_of(model, data, trainer)
+    covered = set(design.examples.label.tolist()) - {BACKGROUND}
     for label, name in enumerate(data.classes):
         if label not in covered:
             message = f"The base has no box on any '{name}'. Learn it with --adapt always."
@@ -157,9 +157,9 @@ def _learn_linear(
     statistics, head = _add_head(model, data, trainer, helper, "linear", images)
     head.record.columns = {n: o for n, o in head.record.columns.items() if o in covered}
     tuning = {sample.image for sample in _tuning_images(data.samples)}
-    held_out = torch.tensor([sample.image in tuning for sample in data.samples])[examples.image]
-    width = model.detector.transformer.width + 1
-    design = Design.of(examples, features.to(trainer.run.device), len(data.classes), width)
+    held_out = torch.tensor([sample.image in tuning for sample in data.samples])[
+        design.examples.image
+    ]
     assert head.classifier
     fit_classifier(head.classifier, design, held_out)
     trainer.trained.update(head.classifier.parameters())
@@ -232,10 +232,9 @@ def _add_head(
             columns=data.columns(),
             images=len(data.positives),
             dinov2_width=dinov2_width,
-            prototypes=list(range(count)) if look else [],
         ),
         helper,
     )
     if look:
-        head.prototypes.copy_(summaries.fit_prototypes(trainer.store, look, data))
+        summaries.add_prototypes(head, trainer.store, look, data, data.columns())
     return record, head

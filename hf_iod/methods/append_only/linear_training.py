@@ -14,8 +14,11 @@ from hf_iod.methods.append_only.calibration import (
     centred_on_best_f1,
     platt_scaling,
 )
-from hf_iod.methods.append_only.examples import Examples
+from hf_iod.methods.append_only.examples import Examples, collect
+from hf_iod.methods.append_only.modeling import AppendOnlyDetector
 from hf_iod.methods.append_only.solver import solve
+from hf_iod.training.task_data import TaskData
+from hf_iod.training.trainer import Trainer
 
 DUPLICATE_WEIGHT = 0.2  # post-processing removes most second boxes, so they are mild mistakes
 _PROBLEMS_AT_ONCE = 192
@@ -42,12 +45,6 @@ class Design:
     classes: int
     decoder_width: int
 
-    @staticmethod
-    def of(examples: Examples, features: Tensor, classes: int, decoder_width: int) -> "Design":
-        features = features.float()
-        mean = features.mean(0)
-        return Design(features.sub_(mean), mean, examples, classes, decoder_width)
-
     def targets(self, duplicate_weight: float) -> tuple[Tensor, Tensor]:
         """Each class's target for each example, and that example's weight: [classes, N]."""
         classes = torch.arange(self.classes)[:, None]
@@ -55,6 +52,13 @@ class Design:
         duplicate = (self.examples.near == classes) & ~positive
         weights = self.examples.weight * torch.where(duplicate, duplicate_weight, 1)
         return positive.to(self.features), weights.to(self.features)
+
+
+def design_of(model: AppendOnlyDetector, data: TaskData, trainer: Trainer) -> Design:
+    examples, features = collect(trainer, data, model.base_queries)
+    features = features.to(trainer.run.device).float()
+    mean, width = features.mean(0), model.detector.transformer.width + 1
+    return Design(features.sub_(mean), mean, examples, len(data.classes), width)
 
 
 def fit_classifier(classifier: nn.Linear, design: Design, held_out: Tensor) -> None:

@@ -31,11 +31,11 @@ def copy_classes(
     }
     statistics = {record.id: record for each in structures.values() for record in each.statistics}
     merged, prefixes, new_ids = TaskStructure(), {}, dict[str, str]()
-    for task, head in ((n, head) for n, each in structures.items() for head in each.heads):
+    for number_there, head in ((n, head) for n, each in structures.items() for head in each.heads):
         columns = {
             name: head.columns[origin.name]
             for name, origin in origins.items()
-            if origin.task == task and origin.name in head.columns
+            if origin.task == number_there and origin.name in head.columns
         }
         if not columns:
             continue
@@ -52,4 +52,6 @@ def copy_classes(
         if (kind, old_id) in prefixes:
             tensors[f"{kind}.{prefixes[kind, old_id]}.{rest}"] = tensor
     helper = next(iter(helpers), None)
-    return Task(classes=list(names), structure=merged.model_dump(), helper=helper), tensors
+    task = Task(classes=list(names), structure=merged.model_dump(), helper=helper)
+    task.image_side, task.tiled = source.manifest.taught_side()
+    return task, tensors

@@ -7,7 +7,7 @@ and shares no matrix product with another. Arbitration between tasks only sets `
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +23,12 @@ from hf_iod.methods.append_only import gate, unknowns, version1
 from hf_iod.methods.append_only.arbitration import Arbiter
 from hf_iod.methods.append_only.configuration import HeadRecord, StatisticsRecord, TaskStructure
 from hf_iod.methods.append_only.heads import BASE_BOXES, Head, Proposals
-from hf_iod.methods.append_only.pooling import describe_queries, pool_backbone, pool_dinov2
+from hf_iod.methods.append_only.pooling import (
+    describe_queries,
+    dinov2_similarity,
+    pool_backbone,
+    pool_dinov2,
+)
 from hf_iod.methods.append_only.second_look import SecondLook
 from hf_iod.methods.append_only.statistics import ClassStatistics
 from hf_iod.modeling.base import IncrementalDetector
@@ -216,8 +221,8 @@ class AppendOnlyDetector(IncrementalDetector):
             return weights
 
         scores = proposals.logits.float().amax(2).sigmoid()  # the same whichever are in use
-        count = max(int((scores > _MIN_ARBITRATED_SCORE).sum(1).max()), 1)
-        best = scores.topk(count, 1)
+        count = (scores > _MIN_ARBITRATED_SCORE).sum(1).max().clamp(min=1).item()
+        best = scores.topk(cast(int, count), 1)
         index = best.indices[..., None]
 
         def describe(name: str) -> Tensor:
@@ -263,14 +268,32 @@ class AppendOnlyDetector(IncrementalDetector):
         ]
         for entry, each, own in entries:
             if isinstance(head := entry.head, Head):
-                embed = None
-                if head.helper and self._is_gated(head):
-                    embed = partial(self._embed, head.helper, features, image)
-                gate.apply(head, embed, _corners(each, image), each.logits[image], own, base)
+                verify = self._verifier(head, features, image) if self._is_gated(head) else None
+                gate.apply(verify, _corners(each, image), each.logits[image], own, base)
 
-    def _embed(self, helper: Pin, features: Features, image: int, boxes_xyxy: Tensor) -> Tensor:
-        pixel_values = features.pixel_values[image]
-        return self.second_look(helper).embed_crops(pixel_values, xyxy_to_cxcywh(boxes_xyxy))
+    def _verifier(self, head: Head, features: Features, image: int) -> gate.Verifier:
+        assert head.helper
+        look, record = self.second_look(head.helper), head.record
+
+        def of_crops(boxes_xyxy: Tensor) -> Tensor:
+            embeddings = look.embed_crops(features, image, xyxy_to_cxcywh(boxes_xyxy))
+            similarity = embeddings @ head.prototypes.float().T
+            return gate.nearest_by_output(similarity, record.prototypes, record.outputs)
+
+        def of_pooled_tokens(boxes_xyxy: Tensor) -> Tensor:
+            means = self.statistics[record.statistics]["dinov2"].mean, head.extra_means.dinov2
+            descriptors = self._pooled_tokens(features, head.helper, image, boxes_xyxy)
+            similarity = dinov2_similarity(descriptors, torch.cat(means).float())
+            owners = [*range(record.outputs), *record.extra_means]
+            return gate.nearest_by_output(similarity, owners, record.outputs)
+
+        return gate.Verifier(of_crops, of_pooled_tokens if head.expert else None, features.size_wh)
+
+    def _pooled_tokens(
+        self, features: Features, helper: Pin | None, image: int, boxes_xyxy: Tensor
+    ) -> Tensor:
+        boxes = xyxy_to_cxcywh(boxes_xyxy).expand(len(features.maps[0]), -1, -1)
+        return self.describe("dinov2", features, helper, boxes)[image]
 
     def _tables(
         self, proposals: list[Proposals], weights: list[Tensor], sources: list[Proposals]
@@ -302,9 +325,8 @@ class AppendOnlyDetector(IncrementalDetector):
     ) -> Tensor:
         logits = unknowns.unknown_logits(queries, partial(self._proximity, features, image))
         old = [entry.head for entry in self.active if isinstance(entry.head, version1.TaskHead)]
-        pixel_values = features.pixel_values[image]
         return version1.lower_known_objects(
-            old, self.second_look, pixel_values, queries.boxes, logits
+            old, self.second_look, features, image, queries.boxes, logits
         )
 
     def _proximity(
@@ -312,8 +334,7 @@ class AppendOnlyDetector(IncrementalDetector):
     ) -> unknowns.Proximity | None:
         if not (self.arbiter and self.arbiter.dinov2):
             return None
-        boxes = xyxy_to_cxcywh(boxes_xyxy).expand(len(features.maps[0]), -1, -1)
-        descriptors = self.describe("dinov2", features, self.arbiter.dinov2, boxes)[image]
+        descriptors = self._pooled_tokens(features, self.arbiter.dinov2, image, boxes_xyxy)
         return unknowns.proximity_of(descriptors, self.arbiter.means["dinov2"].to(descriptors))
 
 

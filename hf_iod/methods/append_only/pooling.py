@@ -2,8 +2,10 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, normalize
+from torch.nn.functional import embedding_bag, normalize, pad
+from torchvision import ops
 
+from hf_iod.boxes import cxcywh_to_xyxy
 from hf_iod.detectors.transformer import Queries
 from hf_iod.methods.append_only.second_look import TAPS
 
@@ -20,18 +22,25 @@ def pool_backbone(maps: list[Tensor], boxes: Tensor) -> Tensor:
     levels = []
     for features, side in zip(maps[-3:], BACKBONE_BINS, strict=False):
         bins = roi_align(features.float(), boxes.float(), side).flatten(2)
-        levels.append(normalize(bins.abs().sqrt().copysign(bins), dim=-1))
+        levels.append(normalize(bins.abs().sqrt() * bins.sign(), dim=-1))
     return torch.cat(levels, -1)
 
 
 def pool_dinov2(tokens: Tensor, boxes: Tensor, stride: int, size_wh: tuple[int, int]) -> Tensor:
     """[B, Q, 5 x DINOv2's width]: its last layer's mean, then 2 x 2 bins of the tap before."""
     # The map also covers the padding that makes the image a whole number of cells.
-    covered = boxes.new_tensor(tokens.shape[:1:-1], dtype=torch.float32) * stride
-    boxes = boxes.float() * (covered.new_tensor(size_wh) / covered).repeat(2)
+    covered = torch.tensor(tokens.shape[:1:-1]) * stride
+    boxes = boxes.float() * (torch.tensor(size_wh) / covered).repeat(2).to(boxes.device)
     *_, earlier, last = tokens.chunk(TAPS, 1)
     bins = roi_align(last.float(), boxes, 1), roi_align(earlier.float(), boxes, 2)
     return torch.cat([normalize(each.flatten(2), dim=-1) for each in bins], -1)
+
+
+def dinov2_similarity(descriptors: Tensor, means: Tensor) -> Tensor:
+    """[N, classes], on the last layer. It is 1 on average over the examples that made a mean."""
+    width = descriptors.shape[1] // 5
+    own, theirs = descriptors[:, :width], means[:, :width]
+    return own @ theirs.T / theirs.square().sum(1).clamp(min=1e-6)
 
 
 def describe_decoder(queries: Queries) -> Tensor:
@@ -48,6 +57,10 @@ def describe_queries(queries: Queries, maps: list[Tensor]) -> Tensor:
 def roi_align(features: Tensor, boxes: Tensor, side: int) -> Tensor:
     """RoIAlign, [B, Q, side * side, C], as a weighted lookup: torchvision's is 10 times slower."""
     batch, channels, height, width = features.shape
+    if torch.compiler.is_exporting():  # ONNX has the operator, and would make a loop of the lookup
+        corners = cxcywh_to_xyxy(boxes[0]) * torch.tensor([width, height] * 2)
+        bins = ops.roi_align(features, pad(corners, (1, 0)), side, 1.0, _SAMPLES, aligned=True)
+        return bins.flatten(2).mT[None]
     columns, x_weights = _taps(boxes[..., 0], boxes[..., 2], side, width)
     rows, y_weights = _taps(boxes[..., 1], boxes[..., 3], side, height)
     rows = rows + height * torch.arange(batch, device=rows.device).view(-1, 1, 1, 1)

@@ -4,16 +4,15 @@ import math
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import interpolate, normalize, pad
-from torchvision.transforms.v2.functional import normalize as standardize
 from transformers import AutoModel
 
 from hf_iod.boxes import cxcywh_to_xyxy
 from hf_iod.detectors.detector import quiet_loading
 from hf_iod.detectors.input_format import IMAGENET_MEAN, IMAGENET_STD, InputFormat
-from hf_iod.detectors.linear import use_onednn_linear
 from hf_iod.detectors.pinning import Pin, fetch
+from hf_iod.detectors.runtime import FrozenNetwork
 from hf_iod.errors import ModelError
 from hf_iod.modeling.features import Features
 from hf_iod.seeding import seeded
@@ -23,7 +22,7 @@ CROP_SIDE = 224  # DINOv2's training size
 _CROPS_AT_ONCE = 16
 
 
-class SecondLook(nn.Module):
+class SecondLook(FrozenNetwork):
     def __init__(self, pinned: Pin, input_format: InputFormat, **hub_options: Any) -> None:
         super().__init__()
         self.pin, self.input_format = pinned, input_format
@@ -33,48 +32,71 @@ class SecondLook(nn.Module):
         if not self.network.config.model_type.startswith("dinov2"):
             raise ModelError(f"--second-look needs a DINOv2 model, which '{pinned.id}' is not.")
         self.width: int = self.network.config.hidden_size
-        use_onednn_linear(self.network)
+        self.allow_runtime(pinned.sha256)
         self.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
+    def forward(self, colours: Tensor) -> list[Tensor]:
+        """One tensor, [B, tokens, TAPS x width], for colours between 0 and 1."""
+        mean, std = (colours.new_tensor(x).view(3, 1, 1) for x in (IMAGENET_MEAN, IMAGENET_STD))
+        pixel_values = ((colours - mean) / std).to(self.network.dtype)
+        layers = self.network(pixel_values, output_hidden_states=True).hidden_states
+        depths = (math.ceil((len(layers) - 1) * tap / TAPS) for tap in range(1, TAPS + 1))
+        return [torch.cat([self.network.layernorm(layers[depth]) for depth in depths], -1)]
+
     def feature_map(self, features: Features, stride: int) -> Tensor:
         """[B, TAPS x width, H, W], a token for each cell of the backbone's map at `stride`."""
         key = f"dinov2 {self.pin.sha256}"
-        return features.extra_map(key, stride, lambda: self._tokens(features.pixel_values, stride))
+        return features.extra_map(self, key, stride, lambda: self._tokens(features, stride))
 
-    def _tokens(self, pixel_values: Tensor, stride: int) -> Tensor:
-        config, (height, width) = self.network.config, pixel_values.shape[2:]
-        rows, columns = math.ceil(height / stride), math.ceil(width / stride)
-        colours = self.input_format.denormalize(pixel_values)
-        colours = pad(colours, (0, -width % stride, 0, -height % stride), "replicate")
-        size = rows * config.patch_size, columns * config.patch_size
-        layers = self._run(
-            interpolate(colours, size, mode="bilinear", antialias=True)
-        ).hidden_states
-        depths = (math.ceil(config.num_hidden_layers * tap / TAPS) for tap in range(1, TAPS + 1))
-        patches = [self.network.layernorm(layers[d][:, -rows * columns :]) for d in depths]
-        return torch.cat(patches, -1).unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
-
-    def embed_crops(self, pixel_values: Tensor, boxes: Tensor, side: int = CROP_SIDE) -> Tensor:
-        """[N, width]: a unit embedding for each normalized cxcywh box of one image, [3, H, W]."""
-        colours, (height, width) = (
-            self.input_format.denormalize(pixel_values),
-            pixel_values.shape[1:],
+    def _tokens(self, features: Features, stride: int) -> Tensor:
+        config, (width, height) = self.network.config, features.size_wh
+        rows, columns = ((side + stride - 1) // stride for side in (height, width))
+        colours = self.input_format.denormalize(features.pixel_values)
+        colours = pad(
+            colours, (0, columns * stride - width, 0, rows * stride - height), "replicate"
         )
-        corners = cxcywh_to_xyxy(boxes.float()).nan_to_num().clamp(0, 1).cpu()
-        corners = (corners * torch.tensor([width, height] * 2)).round().long()
-        embeddings = [colours.new_zeros(0, self.width)]
-        for part in corners.split(_CROPS_AT_ONCE) if len(corners) else ():
-            crops = []
-            for x0, y0, x1, y1 in part.tolist():
-                x0, y0 = min(x0, width - 1), min(y0, height - 1)
-                crop = colours[None, :, y0 : max(y1, y0 + 1), x0 : max(x1, x0 + 1)]
-                crops.append(interpolate(crop, side, mode="bilinear", antialias=True))
-            embeddings.append(self._run(torch.cat(crops)).pooler_output.float())
-        return normalize(torch.cat(embeddings))
+        size = rows * config.patch_size, columns * config.patch_size
+        [tokens] = features.runtime(
+            self, interpolate(colours, size, mode="bilinear", antialias=True)
+        )
+        patches = tokens[:, 1 + getattr(config, "num_register_tokens", 0) :]
+        return patches.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
 
-    def _run(self, colours: Tensor) -> Any:
-        pixel_values = standardize(colours, list(IMAGENET_MEAN), list(IMAGENET_STD))
-        return self.network(pixel_values.to(self.network.dtype), output_hidden_states=True)
+    def embed_crops(
+        self, features: Features, image: int, boxes: Tensor, side: int = CROP_SIDE
+    ) -> Tensor:
+        """[N, width]: a unit embedding for each normalized cxcywh box of one image."""
+        colours = self.input_format.denormalize(features.pixel_values[image])
+        corners = cxcywh_to_xyxy(boxes.to(colours)).nan_to_num().clamp(0, 1)
+        if torch.compiler.is_exporting():  # ONNX Runtime cannot reshape an empty batch
+            parts = [pad(corners, (0, 0, 0, 1))]
+        else:
+            parts = [part for part in corners.split(_CROPS_AT_ONCE) if len(part)]
+        embeddings = [colours.new_zeros(0, self.width)]
+        for part in parts:
+            [tokens] = features.runtime(self, _crops(colours, part, side))
+            embeddings.append(tokens[:, 0, -self.width :].float())
+        return normalize(torch.cat(embeddings)[: boxes.shape[0]])
+
+
+def _crops(colours: Tensor, corners: Tensor, side: int) -> Tensor:
+    """[N, 3, side, side] from [3, H, W]: what `interpolate(antialias=True)` makes of each crop."""
+    columns, rows = (
+        _resampling(corners[:, axis], corners[:, axis + 2], colours.shape[2 - axis], side)
+        for axis in (0, 1)
+    )
+    return rows[:, None] @ colours @ columns[:, None].mT
+
+
+def _resampling(low: Tensor, high: Tensor, pixels: int, side: int) -> Tensor:
+    """[N, side, pixels]: triangle filters that take a range of one axis to `side` samples."""
+    first = (low * pixels).round().clamp(max=pixels - 1)[:, None, None]
+    end = (high * pixels).round()[:, None, None].maximum(first + 1)
+    step, positions = (end - first) / side, torch.arange(pixels, device=low.device) + 0.5
+    centres = first + step * (torch.arange(side, device=low.device)[:, None] + 0.5)
+    weights = (1 - (positions - centres).abs() / step.clamp(min=1)).clamp(min=0)
+    weights = weights * ((positions > first) & (positions < end))
+    return weights / weights.sum(2, keepdim=True)

@@ -13,6 +13,7 @@ from torch import Tensor
 from torchvision.ops import nms
 
 from hf_iod.boxes import box_area, box_ioa, box_iou
+from hf_iod.methods.append_only.pooling import dinov2_similarity
 from hf_iod.modeling.logits import ABSENT
 from hf_iod.modeling.postprocess import lies_on
 
@@ -91,10 +92,8 @@ def signals(
 
 def proximity_of(descriptors: Tensor, means: Tensor) -> Proximity:
     """For DINOv2 descriptors [N, width], whose two parts each have unit length."""
-    last_layer = descriptors.shape[1] // 5
-    own, theirs = descriptors[:, :last_layer], means[:, :last_layer]
-    # For unit vectors, a class's mean alone gives its typical similarity and squared distance.
-    similarity = own @ theirs.T / theirs.square().sum(1).clamp(min=1e-6)
+    similarity = dinov2_similarity(descriptors, means)
+    # For unit vectors, a class's mean alone gives its typical squared distance.
     spread = (2 - means.square().sum(1)).clamp(min=0.3)
     return Proximity(similarity.amax(1), (torch.cdist(descriptors, means) ** 2 / spread).amin(1))
 

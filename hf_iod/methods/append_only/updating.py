@@ -18,7 +18,6 @@ from hf_iod.data.splits import subsample
 from hf_iod.errors import OptionError
 from hf_iod.methods.append_only import class_summaries as summaries
 from hf_iod.methods.append_only.configuration import FALSE_POSITIVE, AppendOnlyOptions
-from hf_iod.methods.append_only.examples import collect
 from hf_iod.methods.append_only.expert_training import (
     WARM_START_SHARE,
     extract_features,
@@ -27,7 +26,7 @@ from hf_iod.methods.append_only.expert_training import (
 )
 from hf_iod.methods.append_only.gate import CONFIDENT_SCORE
 from hf_iod.methods.append_only.heads import Head
-from hf_iod.methods.append_only.linear_training import Design, update_classifier
+from hf_iod.methods.append_only.linear_training import design_of, update_classifier
 from hf_iod.methods.append_only.modeling import AppendOnlyDetector
 from hf_iod.methods.append_only.pooling import describe_queries
 from hf_iod.modeling.features import Features
@@ -107,10 +106,7 @@ def _train_further(
 ) -> None:
     """`new_share` is the new images' share of all that the head has seen."""
     if head.classifier:
-        examples, features = collect(trainer, data, model.base_queries)
-        width = model.detector.transformer.width + 1
-        design = Design.of(examples, features.to(trainer.run.device), len(outputs), width)
-        update_classifier(head.classifier, list(outputs.values()), design)
+        update_classifier(head.classifier, list(outputs.values()), design_of(model, data, trainer))
         trainer.trained.update(head.classifier.parameters())
     elif head.expert:
         data, inputs = with_some_negatives(data), partial(model.expert_inputs, helper=head.helper)
@@ -143,9 +139,7 @@ def _add_class_summaries(
         means[name] = summaries.class_means(*described, labels)
     _append_means(head, means, labels)
     if head.helper:
-        prototypes = summaries.fit_prototypes(trainer.store, model.second_look(head.helper), data)
-        head.prototypes = torch.cat([head.prototypes, prototypes.to(head.prototypes)])
-        head.record.prototypes += labels
+        summaries.add_prototypes(head, trainer.store, model.second_look(head.helper), data, outputs)
 
 
 def _add_false_positives(

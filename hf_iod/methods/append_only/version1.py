@@ -109,10 +109,12 @@ class Gate(nn.Module):
         """[N, classes]: under 1 for most of a class's own objects."""
         return self.gaussians.distances(embeddings) / self.radius
 
-    def forward(self, look: SecondLook, pixels: Tensor, boxes: Tensor, logits: Tensor) -> Tensor:
+    def forward(
+        self, look: SecondLook, features: Features, image: int, boxes: Tensor, logits: Tensor
+    ) -> Tensor:
         best = logits.amax(1).topk(min(_GATED_BOXES, len(logits)))
         chosen = best.indices[best.values > _FAINT_LOGIT]
-        radii = self.radii(look.embed_crops(pixels, boxes[chosen], _CROP_SIDE))
+        radii = self.radii(look.embed_crops(features, image, boxes[chosen], _CROP_SIDE))
         gated = logit_of(logsigmoid(logits[chosen].float()) + logsigmoid(25 * (1.06 - radii)))
         faint = logits.amax(1, keepdim=True) <= _FAINT_LOGIT
         return (logits.float() - 6 * faint).index_copy(0, chosen, gated)
@@ -179,8 +181,8 @@ class Version1Tasks(nn.Module):
                 head.rows(described[head.branch].to(head.rows.weight)),
             )
             if head.gated and head.gate and head.helper:
-                images = zip(features.pixel_values, own.boxes, logits, strict=True)
-                logits = torch.stack([head.gate(look_of(head.helper), *each) for each in images])
+                look, images = look_of(head.helper), enumerate(zip(own.boxes, logits, strict=True))
+                logits = torch.stack([head.gate(look, features, i, *each) for i, each in images])
             proposals.append(Proposals(head.source, logits, own.boxes, own.objectness))
         return proposals
 
@@ -194,7 +196,8 @@ class Version1Tasks(nn.Module):
 def lower_known_objects(
     heads: list[TaskHead],
     look_of: Callable[[Pin], SecondLook],
-    pixel_values: Tensor,
+    features: Features,
+    image: int,
     boxes_xyxy: Tensor,
     unknown_logits: Tensor,
 ) -> Tensor:
@@ -205,7 +208,7 @@ def lower_known_objects(
     if not (pins and len(best)):
         return unknown_logits
     boxes = xyxy_to_cxcywh(boxes_xyxy[best])
-    crops = {pin: look_of(pin).embed_crops(pixel_values, boxes, _CROP_SIDE) for pin in pins}
+    crops = {pin: look_of(pin).embed_crops(features, image, boxes, _CROP_SIDE) for pin in pins}
     novelty = torch.stack([h.novelty(crops[h.helper]) for h in heads if h.helper]).amin(0)
     iou, nearest = box_iou(boxes_xyxy, boxes_xyxy[best]).max(1)
     return unknown_logits + torch.where(iou > 0.5, (2 * novelty[nearest]).clamp(0.01, 1).log(), 0)
@@ -222,7 +225,9 @@ def newer_class_weights(
     top, pairs = flat.topk(min(400, len(flat)))
     repeated = (b.repeat_interleave(s.shape[1], 0) for b, s in zip(boxes_xyxy, scores, strict=True))
     boxes = torch.cat(list(repeated))[pairs]
-    ages = pairs.new_tensor(tasks).repeat_interleave(pairs.new_tensor(sizes))[pairs]
+    ages = torch.cat([pairs.new_full((n,), task) for n, task in zip(sizes, tasks, strict=True)])[
+        pairs
+    ]
     is_base = (ages == 0)[:, None]
     newer = (box_iou(boxes, boxes) > torch.where(is_base, 0.5, 0.7)) & (ages > ages[:, None])
     kept = 1 - (newer * torch.where(is_base, top, top**2)).amax(1)

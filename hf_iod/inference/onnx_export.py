@@ -1,0 +1,126 @@
+"""One ONNX file, traced from the code that `predict` runs: resizing, model and post-processing."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from onnxscript import opset18 as op
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from hf_iod.detectors.input_format import SHORTEST_SIDE, InputFormat
+from hf_iod.modeling.base import IncrementalDetector
+from hf_iod.modeling.postprocess import postprocess
+
+OPSET = 18  # the first whose Resize can antialias
+DESCRIPTION = (
+    "Input `image`: uint8 RGB, [H, W, 3]. Outputs, by falling score: `boxes` (corners in the "
+    "image's pixels), `scores` and `labels` (indices into the metadata's `names`). The image is "
+    "seen whole: this file does not tile large pictures."
+)
+_ANY = torch.export.Dim.DYNAMIC
+
+
+class _Resizing(nn.Module):
+    def __init__(self, input_format: InputFormat) -> None:
+        super().__init__()
+        self.input_format = input_format
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        height, width, _ = image.shape
+        size_hw = self.input_format.size_wh(width, height)[::-1]
+        pixels = interpolate(
+            image.permute(2, 0, 1)[None].float(), size_hw, mode="bilinear", antialias=True
+        )
+        scale = torch.tensor([width, height] * 2).float()
+        return self.input_format.normalize(pixels.round()), scale
+
+
+class _Detecting(nn.Module):
+    def __init__(self, model: IncrementalDetector, threshold: float) -> None:
+        super().__init__()
+        self.model, self.threshold = model, threshold
+
+    def forward(self, pixel_values: Tensor, scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        found = postprocess(self.model(pixel_values), 0, self.threshold)
+        return found.boxes_xyxy * scale, found.scores, found.labels
+
+
+def export_onnx(model: IncrementalDetector, path: Path, threshold: float = 0.0) -> None:
+    """The two halves are traced apart, so that the model's shapes do not depend on a formula."""
+    input_format, between = model.history.manifest.input_format, ["pixel_values", "scale"]
+    image = torch.zeros(7 * SHORTEST_SIDE + 5, 9 * SHORTEST_SIDE + 3, 3, dtype=torch.uint8)
+    resizing, detecting = _Resizing(input_format), _Detecting(model, threshold)
+    pixel_values, scale = resizing(image)
+    if not input_format.square:
+        pixel_values = pixel_values.new_zeros(1, 3, 13 * SHORTEST_SIDE + 5, 15 * SHORTEST_SIDE + 11)
+    with torch.no_grad():
+        detecting(pixel_values, scale)  # fills the model's caches with real tensors
+    sides = {} if input_format.square else {2: _ANY, 3: _ANY}
+    first = _traced(resizing, (image,), ({0: _ANY, 1: _ANY},), ["image"], between)
+    outputs = ["boxes", "scores", "labels"]
+    second = _traced(detecting, (pixel_values, scale), (sides, {}), between, outputs)
+    first = onnx.compose.add_prefix(first, "resizing/", rename_inputs=False)
+    merged = onnx.compose.merge_models(
+        first, second, [(f"resizing/{name}", name) for name in between], doc_string=DESCRIPTION
+    )
+    _tidy(merged)
+    onnx.helper.set_model_props(merged, {"names": json.dumps(list(model.state.columns))})
+    onnx.save(merged, path, format="protobuf")
+
+
+def _traced(
+    module: nn.Module,
+    example: tuple[Tensor, ...],
+    shapes: Any,
+    inputs: list[str],
+    outputs: list[str],
+) -> Any:
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                module.eval(),
+                example,
+                dynamic_shapes=shapes,
+                input_names=inputs,
+                output_names=outputs,
+                opset_version=OPSET,
+                custom_translation_table={
+                    round: _round,
+                    torch.ops.aten.log_sigmoid.default: _log_sigmoid,
+                },
+                optimize=False,  # it takes longer than tracing, and ONNX Runtime does it anyway
+                verbose=False,
+            )
+    finally:
+        logger.setLevel(level)
+    assert program
+    return program.model_proto
+
+
+def _round(value: Any, digits: None = None) -> Any:
+    return op.Cast(op.Round(value), to=onnx.TensorProto.INT64)
+
+
+def _log_sigmoid(logits: Any) -> Any:
+    """The exporter's own takes the logarithm of a sigmoid, which is infinite for low logits."""
+    return op.Neg(op.Softplus(op.Neg(logits)))
+
+
+def _tidy(model: Any) -> None:
+    """The exporter leaves stack traces, with local paths, and its own symbols as shapes."""
+    graph = model.graph
+    del graph.value_info[:]
+    for entry in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        del entry.metadata_props[:]
+    for dimension, name in zip(graph.input[0].type.tensor_type.shape.dim, "HW", strict=False):
+        dimension.dim_param = name
+    for output in graph.output:
+        output.type.tensor_type.shape.dim[0].dim_param = "N"

@@ -1,0 +1,48 @@
+"""The ONNX export against `predict`."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import hf_iod
+from hf_iod.detections import Detections
+from tests.support.tools import ROOT, run
+
+SIZES = [(128, 128), (200, 77), (77, 200), (128, 85), (33, 500), (500, 430), (1, 1)]
+
+
+@pytest.mark.parametrize(
+    "model", ["format-2/append-only", "format-1/append-only", "format-2/dual-path"]
+)
+def test_an_export_runs_alone_and_gives_predicts_detections(model, shapes, tmp_path, monkeypatch):
+    """The first has the base's classes, a gated linear head, an expert and an update of it."""
+    folder = ROOT / "tests" / "released" / model
+    monkeypatch.chdir(folder.parent)
+    paths = [tmp_path / f"{index}.png" for index in range(len(SIZES))]
+    for source, size, path in zip(sorted(shapes.glob("test/*.jpg")), SIZES, paths, strict=False):
+        Image.open(source).resize(size).save(path)
+    [file] = hf_iod.export(folder, tmp_path / "model.onnx")
+    assert str(ROOT).encode() not in (tmp_path / "model.onnx").read_bytes()
+    exported = json.loads(
+        run(sys.executable, ROOT / "tests/support/onnx_runner.py", file, *paths).stdout
+    )
+    expected = hf_iod.predict(folder, paths, threshold=0, tile="off")
+    for size, *results in zip(SIZES, expected, exported, strict=True):
+        ours, theirs = (Detections.from_json(each["detections"]) for each in results)
+        ours = ours.best(3)
+        same = (ours.labels[:, None] == theirs.labels) & (
+            abs(ours.scores[:, None] - theirs.scores) < 0.03
+        )
+        distances = np.abs(ours.boxes_xyxy[:, None] - theirs.boxes_xyxy).max(2)
+        assert (same & (distances < 1 + 0.02 * max(size))).any(1).all(), size
+
+
+def test_an_export_replaces_no_file_of_the_users(trained, tmp_path):
+    (path := tmp_path / "model.onnx").write_text("mine")
+    for options in ({}, {"format": "peft"}):
+        with pytest.raises(hf_iod.OptionError, match="model.onnx"):
+            hf_iod.export(trained(), path, **options)
+    assert path.read_text() == "mine"

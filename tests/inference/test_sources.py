@@ -1,0 +1,182 @@
+"""`load` and `predict`, on every kind of source."""
+
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+import hf_iod
+from hf_iod import DatasetError, OptionError
+from hf_iod.data.reading import read_corpus
+from hf_iod.inference import sources
+from tests.support.tools import COMMAND, QUICK, run
+
+
+@pytest.fixture(scope="module")
+def detector(trained):
+    return hf_iod.load(trained(), threshold=0.2)
+
+
+@pytest.fixture(scope="module")
+def paths(shapes):
+    return sorted((shapes / "test").glob("*.jpg"))
+
+
+@pytest.fixture(scope="module")
+def url(shapes):
+    handler = partial(SimpleHTTPRequestHandler, directory=shapes / "test")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_every_form_of_an_image_gives_the_same_detections(detector, trained, paths, url):
+    [expected] = (each["detections"] for each in hf_iod.predict(trained(), paths[0], threshold=0.2))
+    image = Image.open(paths[0])
+    forms = [paths[0], str(paths[0]), f"{url}/{paths[0].name}", image, np.asarray(image)]
+    assert expected
+    assert [detector(form) for form in forms] == [expected] * 5
+    for model in (detector, detector.model):
+        results = hf_iod.predict(model, forms[1:], np.stack([image, image]), threshold=0.2)
+        assert [each["detections"] for each in results] == [expected] * 6
+
+
+def test_options_hold_for_one_call(detector, trained, paths):
+    every = detector(paths[0], threshold=0)
+    assert detector(paths[0]) == [each for each in every if each["score"] > 0.2]
+    stars = detector(paths[0], threshold=0, classes="star")
+    assert stars == [each for each in every if each["label"] == "star"] != []
+    assert hf_iod.load(trained(), revision="task-1").classes == ["disc", "square"]
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "error", "message"),
+    [
+        (np.zeros((9, 9, 3)), {}, DatasetError, "float64"),
+        (np.zeros((3, 9, 9), "uint8"), {}, DatasetError, r"\[3, 9, 9\]"),
+        (np.zeros((0, 9, 3), "uint8"), {}, DatasetError, "1 pixel"),
+        (None, {}, DatasetError, "NoneType"),
+        ("clip.mp4", {}, DatasetError, "predict"),
+        ("a.jpg", {"classes": "stars"}, OptionError, "'star'"),
+        ("a.jpg", {"revision": "task-1"}, OptionError, "hf_iod.load"),
+        ("a.jpg", {"tile": 3}, OptionError, "from 32"),
+    ],
+)
+def test_mistakes_are_named(detector, image, options, error, message):
+    with pytest.raises(error, match=message):
+        detector(image, **options)
+
+
+def test_a_bad_url_is_one_error_among_results(detector, paths, url, monkeypatch):
+    missing, good = hf_iod.predict(detector, f"{url}/none.jpg", paths[0])
+    assert "404" in missing["error"]
+    assert "error" not in good
+    monkeypatch.setattr(sources, "MAX_DOWNLOAD_BYTES", 10)
+    with pytest.raises(DatasetError, match="over the limit"):
+        detector(f"{url}/{paths[0].name}")
+
+
+def test_a_glob_takes_images_and_a_real_name_is_no_pattern(detector, shapes, paths, tmp_path):
+    found = hf_iod.predict(detector, str(shapes / "te*" / "*"))
+    assert [each["image"] for each in found] == list(map(str, paths))
+    (odd := tmp_path / "[a].jpg").write_bytes(paths[0].read_bytes())
+    assert hf_iod.predict(detector, odd)[0]["image"] == str(odd)
+    with pytest.raises(DatasetError, match="No file matches"):
+        hf_iod.predict(detector, str(tmp_path / "*.png"))
+
+
+def test_threads_share_a_detector(experts, paths):
+    detector = hf_iod.load(experts, threshold=0.05, unknown=True)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(detector, paths)) == list(map(detector, paths))
+
+
+def write_video(path, images, rotation=0):
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", Fraction(5), {"crf": "5"})
+        stream.width, stream.height = images[0].size
+        stream.set_display_rotation(rotation)
+        for image in [*images, None]:
+            container.mux(stream.encode(image and av.VideoFrame.from_image(image)))
+    return path
+
+
+@pytest.mark.parametrize("rotation", [0, 90])
+def test_a_video_gives_detections_by_frame_and_a_drawn_copy(detector, paths, tmp_path, rotation):
+    images = [Image.open(path).resize((128, 112)) for path in paths[:6]]
+    stored = [image.rotate(-rotation, expand=True) for image in images]
+    video = write_video(tmp_path / "clip.mp4", stored, rotation)
+    results = hf_iod.predict(detector, video, out=tmp_path / "out", threshold=0.05)
+    assert [(each["frame"], each["time"]) for each in results] == [(i, i / 5) for i in range(6)]
+    for result, image in zip(results, images, strict=True):
+        box = pytest.approx(detector(image, threshold=0.05)[0]["box"], abs=6)
+        assert any(each["box"] == box for each in result["detections"])
+    with av.open(str(tmp_path / "out" / "clip.detections.mp4")) as container:
+        frames = list(container.decode(video=0))
+    assert [(f.width, f.height, round(f.time, 2)) for f in frames] == [
+        (128, 112, i / 5) for i in range(6)
+    ]
+
+
+@pytest.mark.parametrize("content", ["no video", "ffconcat version 1.0\nfile clip.mp4\n"])
+def test_a_file_that_is_no_video_is_an_error(detector, paths, tmp_path, content):
+    write_video(tmp_path / "clip.mp4", [Image.open(paths[0])])
+    (tmp_path / "other.mp4").write_text(content)
+    assert "unreadable video" in hf_iod.predict(detector, tmp_path / "other.mp4")[0]["error"]
+
+
+@pytest.mark.parametrize("labels", ["coco", "yolo", "voc"])
+def test_written_labels_travel_and_read_back(detector, base, paths, tmp_path, labels):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.open(paths[0]).resize((100, 128)).save(turned := tmp_path / paths[1].name, exif=exif)
+    given = [*paths[:4], turned, np.asarray(Image.open(paths[5])), Image.new("RGB", (40, 40))]
+    results = hf_iod.predict(detector, given, out=tmp_path / "out", labels=labels)
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    turned.unlink()
+    corpus = read_corpus(moved)
+    samples = [sample for split in corpus.splits.values() for sample in split]
+    read = sorted((box.name, *box.xyxy) for sample in samples for box in sample.boxes)
+    found = sorted((d["label"], *d["box"].values()) for r in results for d in r["detections"])
+    assert len(samples) == 7
+    assert [row[0] for row in read] == [row[0] for row in found] != []
+    assert all(any(row == pytest.approx(other, abs=0.6) for other in read) for row in found)
+    assert paths[0].read_bytes() in [sample.image.read_bytes() for sample in samples]
+    with pytest.raises(DatasetError, match="nobody has edited"):
+        hf_iod.score(results[:1], moved)
+    with pytest.raises(OptionError, match="new or empty"):
+        hf_iod.predict(detector, paths, out=moved, labels=labels)
+    assert hf_iod.learn(moved, tmp_path / "model", base=base, image_size=96, **QUICK["append-only"])
+    label_file = max(moved.rglob("*.[jtx][sxm][otl]*"), key=lambda path: path.stat().st_size)
+    label_file.write_text(label_file.read_text() + "\n")
+    assert not read_corpus(moved).is_predicted
+
+
+@pytest.mark.parametrize(
+    ("words", "status"),
+    [
+        ("predict MODEL nowhere.jpg", 2),
+        ("predict nowhere DATA", 2),
+        ("predict MODEL DATA --classes stars", 2),
+        ("learn DATA new --classes stars", 2),
+        ("learn nowhere new", 2),
+        ("evaluate MODEL nowhere", 2),
+        ("analyze MODEL nowhere --out new", 2),
+        ("benchmark nowhere --tasks 2-2 --out new", 2),
+        ("export MODEL a.onnx --revision task-9", 2),
+        ("info MODEL", 0),
+    ],
+)
+def test_mistakes_and_info_need_no_pytorch(trained, shapes, tmp_path, words, status):
+    words = [{"MODEL": trained(), "DATA": shapes}.get(word, word) for word in words.split()]
+    result = run(sys.executable, "-X", "importtime", COMMAND, *words, cwd=tmp_path, check=False)
+    assert result.returncode == status
+    assert "torch" not in {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
