@@ -22,17 +22,11 @@ import hf_iod
 from benchmarks import stock
 from benchmarks.stock import DEVICE, seconds
 from hf_iod.allocator import tune_allocator
-from hf_iod.commands.options import PredictOptions
-from hf_iod.commands.predict import predict_with
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.records import Corpus, Sample
 from hf_iod.data.splits import partition
-from hf_iod.detectors.detector import Detector
-from hf_iod.detectors.pinning import fetch
-from hf_iod.experiments.evaluation import detect_all, scores_of, store_for
-from hf_iod.methods.auto import open_model
 from hf_iod.options import DEFAULT_BASE
-from hf_iod.training.run import Run, plain_run
+from hf_iod.training.run import Run
 
 SCHEDULES = [{"adapt": "never"}, {"adapt": "always", "max_steps": 200}, {}]
 WARM_UP, STEPS = 4, 16
@@ -44,7 +38,7 @@ class Bench:
         self.whole, self.base, self.home = read_corpus(data), base, home
         train = [sample for sample in self.whole.splits["train"] if sample.boxes]
         self.samples = train[:: max(len(train) // images, 1)][:images]
-        self.paths: list[Any] = [sample.image for sample in self.samples[:30]]
+        self.paths: list[Any] = [str(sample.image) for sample in self.samples[:30]]
         usual = mode(sample.size_wh for sample in train)
         alike = [sample for sample in train if sample.size_wh == usual]
         self.few = self.corpus(alike[:4])  # of one size, so that the baseline pads nothing
@@ -72,18 +66,11 @@ class Bench:
 
     @cached_property
     def pipeline(self) -> Any:
-        (detect := stock.detector(self.base))(str(self.paths[0]))
-        return detect
+        return stock.detector(self.base)
 
     def predicting(self, *folders: Path, with_pipeline: bool = False) -> list[float]:
-        """Seconds an image for each model, taking turns so that all meet the same conditions."""
-        models = [open_model(folder).to(DEVICE) for folder in folders]
-        works = [partial(predict_with, model, settings=PredictOptions()) for model in models]
-        if with_pipeline:
-            works.insert(0, lambda paths: self.pipeline(list(map(str, paths))))  # type: ignore[arg-type]
-        turns = [self.paths[:3], self.paths[::2], self.paths[1::2]]  # the first only warms up
-        times = [[seconds(partial(work, paths)) for work in works] for paths in turns][1:]
-        return [sum(column) / len(self.paths) for column in zip(*times, strict=True)]
+        works = [partial(hf_iod.predict, hf_iod.load(folder)) for folder in folders]
+        return stock.taking_turns([self.pipeline] * with_pipeline + works, self.paths)
 
     def predict(self) -> None:
         linear = self.learn("linear", self.few, adapt="never", second_look="none")[0]
@@ -107,19 +94,6 @@ class Bench:
         ours = seconds(lambda: self.learn("task", corpus, adapt="never"))
         theirs = seconds(lambda: stock.detector(self.base)([str(s.image) for s in self.samples]))
         report(f"learn on {len(self.samples)} images, loading included", theirs, ours)
-
-    def plain(self) -> None:
-        """The model of `task`, scored with its fast backbone and with the library's own."""
-        if not (folder := self.home / "task").exists():
-            self.learn("task", self.corpus(self.samples), adapt="never")
-        fast, samples = open_model(folder), partition(self.whole, ["train"]).held_out[::3]
-        base = fast.history.manifest.base
-        plain = type(fast)(fast.history, Detector(fetch(base), base.id, fast=False))
-        for name, model in (("fast", fast), ("plain", plain)):
-            reached = scores_of(
-                model, detect_all(model, store_for(model, plain_run()), samples, False), samples
-            )["map50"]
-            print(f"{name} backbone: AP50 {reached:.3f} on {len(samples)} images", flush=True)
 
     def growth(self) -> None:
         cache = {"cache_dir": self.home / "cache"}
@@ -184,7 +158,7 @@ def random_base(folder: Path) -> str:
 
 
 def main() -> None:
-    rows = ["help", "predict", "step", "task", "plain", "growth", "accuracy"]
+    rows = ["help", "predict", "step", "task", "growth", "accuracy"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--rows", nargs="+", choices=rows, default=rows)

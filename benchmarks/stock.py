@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,6 +25,13 @@ BATCH = 2  # as in `learn`
 def detector(base: str) -> Any:
     processor = AutoImageProcessor.from_pretrained(base, size=SIZE)
     return pipeline("object-detection", model=base, image_processor=processor, device=DEVICE)
+
+
+def taking_turns(works: Sequence[Callable[[list[str]], Any]], paths: list[str]) -> list[float]:
+    """Seconds an image for each of `works`. They take turns, so all meet the same conditions."""
+    turns = [paths[:3], paths[::2], paths[1::2]]  # the first only warms up
+    times = [[seconds(partial(work, turn)) for work in works] for turn in turns][1:]
+    return [sum(column) / len(paths) for column in zip(*times, strict=True)]
 
 
 class Trainer:

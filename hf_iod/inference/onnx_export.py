@@ -3,6 +3,8 @@
 import json
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +34,12 @@ class _Resizing(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         height, width, _ = image.shape
-        size_hw = self.input_format.size_wh(width, height)[::-1]
-        pixels = interpolate(
-            image.permute(2, 0, 1)[None].float(), size_hw, mode="bilinear", antialias=True
-        )
+        new_width, new_height = self.input_format.size_wh(width, height)
+        pixels = image.permute(2, 0, 1)[None].float()
+        for size in ((height, new_width), (new_height, new_width)):  # rounded twice, as by Pillow
+            pixels = (interpolate(pixels, size, mode="bilinear", antialias=True) + 0.5).floor()
         scale = torch.tensor([width, height] * 2).float()
-        return self.input_format.normalize(pixels.round()), scale
+        return self.input_format.normalize(pixels), scale
 
 
 class _Detecting(nn.Module):
@@ -80,29 +82,36 @@ def _traced(
     inputs: list[str],
     outputs: list[str],
 ) -> Any:
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(
-                module.eval(),
-                example,
-                dynamic_shapes=shapes,
-                input_names=inputs,
-                output_names=outputs,
-                opset_version=OPSET,
-                custom_translation_table={
-                    round: _round,
-                    torch.ops.aten.log_sigmoid.default: _log_sigmoid,
-                },
-                optimize=False,  # it takes longer than tracing, and ONNX Runtime does it anyway
-                verbose=False,
-            )
-    finally:
-        logger.setLevel(level)
+    with torch.no_grad(), _quietly():
+        program = torch.onnx.export(
+            module.eval(),
+            example,
+            dynamic_shapes=shapes,
+            input_names=inputs,
+            output_names=outputs,
+            opset_version=OPSET,
+            custom_translation_table={
+                round: _round,
+                torch.ops.aten.log_sigmoid.default: _log_sigmoid,
+            },
+            optimize=False,  # it takes longer than tracing, and ONNX Runtime does it anyway
+            verbose=False,
+        )
     assert program
     return program.model_proto
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnx_ir"))}
+    try:
+        for logger in levels:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 def _round(value: Any, digits: None = None) -> Any:

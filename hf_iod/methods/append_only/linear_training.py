@@ -1,7 +1,8 @@
 """Fitting a linear classifier: logistic regression under a prior that held-out images choose."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from hf_iod.training.trainer import Trainer
 
 DUPLICATE_WEIGHT = 0.2  # post-processing removes most second boxes, so they are mild mistakes
 _PROBLEMS_AT_ONCE = 192
+_TUNING_CLASSES = 24  # the prior and the calibration are shared, so a sample of classes will do
 
 
 class Prior(NamedTuple):
@@ -42,12 +44,12 @@ class Design:
     features: Tensor
     mean: Tensor
     examples: Examples
-    classes: int
+    classes: Tensor  # the labels
     decoder_width: int
 
     def targets(self, duplicate_weight: float) -> tuple[Tensor, Tensor]:
         """Each class's target for each example, and that example's weight: [classes, N]."""
-        classes = torch.arange(self.classes)[:, None]
+        classes = self.classes[:, None]
         positive = self.examples.label == classes
         duplicate = (self.examples.near == classes) & ~positive
         weights = self.examples.weight * torch.where(duplicate, duplicate_weight, 1)
@@ -58,7 +60,7 @@ def design_of(model: AppendOnlyDetector, data: TaskData, trainer: Trainer) -> De
     examples, features = collect(trainer, data, model.base_queries)
     features = features.to(trainer.run.device).float()
     mean, width = features.mean(0), model.detector.transformer.width + 1
-    return Design(features.sub_(mean), mean, examples, len(data.classes), width)
+    return Design(features.sub_(mean), mean, examples, torch.arange(len(data.classes)), width)
 
 
 def fit_classifier(classifier: nn.Linear, design: Design, held_out: Tensor) -> None:
@@ -83,14 +85,18 @@ def update_classifier(classifier: nn.Linear, outputs: list[int], design: Design)
 
 def _choose(design: Design, held_out: Tensor) -> tuple[Prior, Calibration] | None:
     """The prior with the lowest calibrated log loss on the held-out examples."""
-    targets, weights = design.targets(0)
-    scored = targets[:, ~held_out].any(1) & targets[:, held_out].any(1)
-    targets, weights = targets[scored][:, held_out], weights[scored][:, held_out]
+    labels, is_held_out = design.examples.label, held_out.cpu()
+    on_both_sides = (
+        torch.isin(design.classes, labels[side]) for side in (is_held_out, ~is_held_out)
+    )
+    scored = design.classes[torch.logical_and(*on_both_sides)]
+    design = replace(design, classes=scored[:: math.ceil(len(scored) / _TUNING_CLASSES) or 1])
+    targets, weights = (each[:, held_out] for each in design.targets(0))
     if targets.sum() < MIN_OBJECTS:
         return None
     results, features = [], design.features[held_out]
     for prior, (weight, bias) in zip(PRIORS, _solve(design, PRIORS, ~held_out), strict=True):
-        logits = weight[scored] @ features.T + bias[scored, None]
+        logits = weight @ features.T + bias[:, None]
         results.append((*platt_scaling(logits, targets, weights), prior, logits))
     calibration, _, prior, logits = min(results, key=lambda result: result[1])
     objects = round((targets * weights).sum().item())
@@ -112,10 +118,10 @@ def _solve(
     )
     widths = torch.tensor([block.shape[1] for block in blocks], device=targets.device)
     spreads = (targets.new_tensor(priors) / deviations).repeat_interleave(widths, 1)
-    solved = []
-    for chunk in torch.arange(len(priors) * design.classes).split(_PROBLEMS_AT_ONCE):
-        label, prior = chunk % design.classes, chunk // design.classes
+    solved, classes = [], len(design.classes)
+    for chunk in torch.arange(len(priors) * classes).split(_PROBLEMS_AT_ONCE):
+        label, prior = chunk % classes, chunk // classes
         problem = targets[label], weights[label] * used, spreads[prior]
         solved.append(solve(design.features, *problem, None if offsets is None else offsets[label]))
-    weight, bias = (torch.cat(each).split(design.classes) for each in zip(*solved, strict=True))
+    weight, bias = (torch.cat(each).split(classes) for each in zip(*solved, strict=True))
     return list(zip(weight, bias, strict=True))
