@@ -20,7 +20,7 @@ import transformers
 
 import hf_iod
 from benchmarks import stock
-from benchmarks.stock import DEVICE, seconds
+from benchmarks.stock import seconds
 from hf_iod.allocator import tune_allocator
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.records import Corpus, Sample

@@ -11,6 +11,7 @@ from typing import Any
 import onnx
 import torch
 from onnxscript import opset18 as op
+from onnxscript import optimizer
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
@@ -24,6 +25,7 @@ DESCRIPTION = (
     "image's pixels), `scores` and `labels` (indices into the metadata's `names`). The image is "
     "seen whole: this file does not tile large pictures."
 )
+_CHATTY = "torch.onnx", "onnx_ir", "onnxscript"  # loggers
 _ANY = torch.export.Dim.DYNAMIC
 
 
@@ -94,16 +96,18 @@ def _traced(
                 round: _round,
                 torch.ops.aten.log_sigmoid.default: _log_sigmoid,
             },
-            optimize=False,  # it takes longer than tracing, and ONNX Runtime does it anyway
+            optimize=False,  # its rewrites take longer than tracing, and ONNX Runtime has its own
             verbose=False,
         )
-    assert program
+        assert program
+        optimizer.fold_constants(program.model)
+        optimizer.remove_unused_nodes(program.model)
     return program.model_proto
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnx_ir"))}
+    levels = {logger: logger.level for logger in map(logging.getLogger, _CHATTY)}
     try:
         for logger in levels:
             logger.setLevel(logging.ERROR)

@@ -3,53 +3,25 @@
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
-from urllib.request import Request, urlopen
 
 import numpy as np
 from PIL import Image
 
-from hf_iod.errors import DatasetError, first_line
+from hf_iod.downloads import Download, is_url
+from hf_iod.errors import DatasetError
 from hf_iod.images import MAX_PIXELS, ImageSource
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv"}
 )
-MAX_DOWNLOAD_BYTES = 200 * 10**6
-_TIMEOUT_SECONDS = 30
 
 Picture = ImageSource | Image.Image
-
-
-class Download:
-    """An image source: the bytes at a URL, fetched when they are first asked for."""
-
-    def __init__(self, url: str) -> None:
-        self.url, self._content = url, b""
-
-    def __call__(self) -> bytes:
-        if not self._content:
-            request = Request(self.url, headers={"User-Agent": "hf-iod"})
-            try:
-                with urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
-                    content = response.read(MAX_DOWNLOAD_BYTES + 1)
-            except Exception as error:  # those of sockets, HTTP and bad addresses share no base
-                raise DatasetError(f"{self}: could not be fetched ({first_line(error)})") from None
-            if len(content) > MAX_DOWNLOAD_BYTES:
-                raise DatasetError(f"{self}: over the limit of {MAX_DOWNLOAD_BYTES // 10**6} MB")
-            self._content = content
-        return self._content
-
-    def __str__(self) -> str:
-        return self.url
-
-
-def is_url(source: Any) -> bool:
-    return isinstance(source, str) and bool(re.match("https?://", source, re.IGNORECASE))
+ImagesAt = Callable[[Path], list[Path]]  # those in a folder; of a file, itself if it is one
 
 
 def is_video(source: Any) -> bool:
@@ -94,15 +66,15 @@ class Source:
     content: Any  # for `picture_of`, or a video's path
 
 
-def expand(arguments: Iterable[Any], files_in: Any) -> list[Source]:
-    """`files_in` lists a folder's images. A file that is named twice comes once."""
+def expand(arguments: Iterable[Any], images_at: ImagesAt) -> list[Source]:
+    """A file that is named twice comes once."""
     sources: dict[Any, Source] = {}
     for given in _flattened(arguments):
         if is_url(given):
             stem = Path(unquote(urlsplit(given).path)).stem
             sources[given] = Source(given, re.sub(r"[^\w.-]", "_", stem) or "image", given)
         elif isinstance(given, str | os.PathLike):
-            for path in _paths(os.path.expanduser(given), files_in):
+            for path in _paths(os.path.expanduser(given), images_at):
                 sources[path] = Source(str(path), path.stem, path)
         else:
             name = f"image-{len(sources) + 1}"
@@ -120,11 +92,13 @@ def _flattened(arguments: Iterable[Any]) -> Iterable[Any]:
             yield from _flattened(given) if isinstance(given, Iterable) else [given]
 
 
-def _paths(written: str, files_in: Any) -> list[Path]:
+def _paths(written: str, images_at: ImagesAt) -> list[Path]:
     """A name that exists is never a pattern, whatever brackets it has."""
     if os.path.lexists(written) or not re.search(r"[*?[]", written):
-        return files_in(Path(written)) if os.path.isdir(written) else [Path(written)]
+        return images_at(Path(written)) if os.path.isdir(written) else [Path(written)]
     matches = [Path(match) for match in sorted(glob.glob(written, recursive=True))]
     if not matches:
         raise DatasetError(f"No file matches '{written}'.")
-    return [path for match in matches for path in ([match] if is_video(match) else files_in(match))]
+    return [
+        path for match in matches for path in ([match] if is_video(match) else images_at(match))
+    ]

@@ -9,6 +9,7 @@ from transformers import ObjectDetectionPipeline
 from transformers.image_utils import load_image as fetch_image
 
 from hf_iod.detections import CORNERS, UNKNOWN
+from hf_iod.downloads import Download, is_url
 from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.options import DEFAULT_THRESHOLD
 
@@ -29,6 +30,8 @@ class IncrementalPipeline(ObjectDetectionPipeline):
     def preprocess(self, image: Any, timeout: float | None = None) -> Any:  # type: ignore[override]
         if isinstance(image, str | os.PathLike) and os.path.isfile(image):
             image = Path(image)
+        elif is_url(image):
+            image = Download(image, timeout)
         elif not isinstance(image, Image.Image):
             image = fetch_image(image, timeout=timeout)
         processor: Any = self.image_processor

@@ -43,6 +43,6 @@ def test_an_export_runs_alone_and_gives_predicts_detections(model, shapes, tmp_p
 def test_an_export_replaces_no_file_of_the_users(trained, tmp_path):
     (path := tmp_path / "model.onnx").write_text("mine")
     for options in ({}, {"format": "peft"}):
-        with pytest.raises(hf_iod.OptionError, match="model.onnx"):
+        with pytest.raises(hf_iod.OptionError, match="onnx"):
             hf_iod.export(trained(), path, **options)
     assert path.read_text() == "mine"

@@ -13,9 +13,8 @@ import pytest
 from PIL import Image
 
 import hf_iod
-from hf_iod import DatasetError, OptionError
+from hf_iod import DatasetError, OptionError, downloads
 from hf_iod.data.reading import read_corpus
-from hf_iod.inference import sources
 from tests.support.tools import COMMAND, QUICK, run
 
 
@@ -79,7 +78,7 @@ def test_a_bad_url_is_one_error_among_results(detector, paths, url, monkeypatch)
     missing, good = hf_iod.predict(detector, f"{url}/none.jpg", paths[0])
     assert "404" in missing["error"]
     assert "error" not in good
-    monkeypatch.setattr(sources, "MAX_DOWNLOAD_BYTES", 10)
+    monkeypatch.setattr(downloads, "MAX_DOWNLOAD_BYTES", 10)
     with pytest.raises(DatasetError, match="over the limit"):
         detector(f"{url}/{paths[0].name}")
 

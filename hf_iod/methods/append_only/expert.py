@@ -19,6 +19,7 @@ from hf_iod.modeling.logits import ABSENT, logit_of
 WIDTH = 128  # of the two coarser levels; the finest has half as many channels
 ROI_BINS = 7  # as in Faster R-CNN
 QUERIES = 600  # boxes that an expert returns: twice the most detections
+_PROPOSAL_IOU = 0.75
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ class Expert(nn.Module):
     def _detect(self, pyramid: Pyramid, image: int, size_wh: tuple[int, int]) -> tuple[Tensor, ...]:
         logits, boxes = pyramid.logits[image], pyramid.boxes[image]
         best = logits.amax(1).topk(min(5 * QUERIES, logits.shape[0]))
-        kept = nms(boxes[best.indices], best.values, 0.75)
+        kept = _first_kept(boxes[best.indices], best.values)
         kept = pad(kept, (0, QUERIES), value=-1)[:QUERIES]  # a small image has fewer proposals
         proposals, is_padding = best.indices[kept.clamp(min=0)], kept[:, None] < 0
         second, boxes = self.second_stage(pyramid, image, boxes[proposals])
@@ -150,6 +151,15 @@ class Expert(nn.Module):
         boxes = xyxy_to_cxcywh((boxes / torch.tensor(size_wh * 2).to(boxes)).clamp(0, 1))
         logits = logits.masked_fill(is_padding, ABSENT)
         return logits[:, :-1], boxes.masked_fill(is_padding, 0), logits[:, -1]
+
+
+def _first_kept(boxes: Tensor, falling_scores: Tensor) -> Tensor:
+    """NMS, up to QUERIES boxes at least. It takes quadratic time, and the first few often do."""
+    if not torch.compiler.is_exporting():
+        kept = nms(boxes[: 2 * QUERIES], falling_scores[: 2 * QUERIES], _PROPOSAL_IOU)
+        if len(kept) >= QUERIES:
+            return kept
+    return nms(boxes, falling_scores, _PROPOSAL_IOU)
 
 
 def _predictor(width: int, outputs: int, logit: float, box_bias: float) -> nn.Linear:

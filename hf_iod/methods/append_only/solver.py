@@ -9,6 +9,7 @@ ITERATIONS = 50
 MEMORY = 10
 _BIAS_SCALE = 10.0  # the bias is not penalised, and has far to go
 _START_BIAS = -4.0
+_CACHED_VALUES = 2**16  # the line search reads each value many times, so it keeps to a CPU's cache
 
 
 def solve(
@@ -40,10 +41,12 @@ def solve(
     start = _START_BIAS if offsets is None else 0
     logits = torch.full_like(targets, start) if offsets is None else offsets
     gradient, history = gradient_at(point, logits), deque[tuple[Tensor, Tensor]](maxlen=MEMORY)
+    block = max(_CACHED_VALUES // targets.shape[1], 1) if targets.is_cpu else len(targets)
     for _ in range(ITERATIONS):
         direction = _direction(gradient, history)
         change = (features @ (direction[:, :-1] * spread).T).T + _BIAS_SCALE * direction[:, -1:]
-        length = _step_length(logits, change, targets, weights, point[:, :-1], direction[:, :-1])
+        rows = logits, change, targets, weights, point[:, :-1], direction[:, :-1]
+        length = torch.cat(list(map(_step_length, *(each.split(block) for each in rows))))
         point, logits = point + length * direction, logits + length * change
         gradient, previous = gradient_at(point, logits), gradient
         history.append((length * direction, gradient - previous))
