@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     import datasets
 
 _DATASETS_FILES = ("dataset_dict.json", "state.json", "metadata.jsonl")
+# [namespace/]name[:config]. With no namespace, a name with a dot is taken for a file's.
+_HUB_DATASET = re.compile(r"(\w[\w.-]*/\w[\w.-]*|\w[\w-]+)(:[^:/\\]+)?")
 
 
 def read_dataset(
@@ -40,7 +42,7 @@ def read_corpus(
     if isinstance(data, str | os.PathLike):
         path = Path(os.path.abspath(os.path.expanduser(data)))
         if not os.path.exists(path):
-            if not isinstance(data, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", data):
+            if not isinstance(data, str) or not _HUB_DATASET.fullmatch(data):
                 raise DatasetError(f"{data}: no such folder or file")
         elif reading := _read_files(path, confined):
             if box_format:
@@ -58,16 +60,19 @@ def _read_files(path: Path, confined: bool) -> Reading | None:
     file = None if path.is_dir() else path
     tree = Tree.around(file) if file else Tree(path, confined)
     files = [file] if file else list(tree.files)
-    is_table = not confined and any(
-        path.name in _DATASETS_FILES or path.suffix == ".parquet" for path in files
-    )
+    tables = [p for p in files if p.name in _DATASETS_FILES or p.suffix == ".parquet"]
     reading = choice.read(tree, file)
-    if reading and not (is_table and all(record.image is None for record in reading.records)):
+    if reading and not (tables and all(record.image is None for record in reading.records)):
         if reading.format != "damaged" and not tree.has_images():
             _require_an_image(reading, tree)
         place_images(reading, tree)
         return reading
-    if is_table:
+    if tables and confined:  # the library would follow the paths in them anywhere
+        raise DatasetError(
+            f"{tables[0]}: the formats of the `datasets` library are not read from an upload. Use "
+            "COCO, VOC or YOLO labels, or run `hf-iod learn` on the folder."
+        )
+    if tables:
         return None
     raise DatasetError(unread.why_no_labels(path, files))
 

@@ -7,9 +7,13 @@ import re
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 TOKEN = "hf_loopbacktoken"
+_REPO_PATH = re.compile(
+    r"(?:/api(?:/models)?)?/((?:spaces/|datasets/)?[^/]+/[^/]+)"
+    r"(?:/(\w[\w-]*))?(?:/([^/]+))?(?:/(.*))?"
+)
 
 
 class Refusal(Exception):
@@ -28,10 +32,15 @@ class Repo:
         return list(self.commits)[-1]
 
     def commit(self, files):
+        """A file whose content is None is deleted."""
         before = self.commits[self.head] if self.commits else {}
         oid = hashlib.sha1(f"{id(self)} {len(self.commits)}".encode()).hexdigest()
-        self.commits[oid] = before | files
+        self.commits[oid] = {k: v for k, v in (before | files).items() if v is not None}
         return oid
+
+    @property
+    def files(self):
+        return self.commits[self.head]
 
     def resolve(self, revision):
         oid = self.head if revision == "main" else self.tags.get(revision, revision)
@@ -44,7 +53,8 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.repos, self.blobs, self.requests = {}, {}, []
+        self.repos, self.blobs, self.requests = {}, {}, []  # a Space's id starts with spaces/
+        self.moved = {}  # from a repo's old path in the API to its new one
         self.fail = lambda method, path: False
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -90,9 +100,10 @@ class Handler(BaseHTTPRequestHandler):
             return self.create(json.loads(self.body))
         if path.endswith("/objects/batch"):
             return self.batch(json.loads(self.body)["objects"])
-        parts = re.fullmatch(
-            r"(?:/api/models)?/([^/]+/[^/]+)(?:/(\w[\w-]*))?(?:/([^/]+))?(?:/(.*))?", path
-        )
+        if path in self.server.moved:
+            self.extra["Location"] = self.server.moved[path]
+            raise Refusal(307)
+        parts = _REPO_PATH.fullmatch(path)
         repo = self.server.repos.get(parts and parts[1])
         if not repo or (repo.private and not self.signed_in):
             raise Refusal(404, "RepoNotFound")
@@ -102,6 +113,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def create(self, request):
         repo_id = f"{request.get('organization') or 'me'}/{request['name']}"
+        if request.get("type") == "space":
+            assert request["sdk"] == "gradio"
+            repo_id = f"spaces/{repo_id}"
         url = f"{self.server.url}/{repo_id}"
         if repo_id in self.server.repos:
             self.extra["url"] = url
@@ -119,16 +133,24 @@ class Handler(BaseHTTPRequestHandler):
 
     def on_revision(self, repo_id, repo, oid, _):
         return {
-            "id": repo_id,
+            "id": "/".join(repo_id.split("/")[-2:]),
+            "private": repo.private,
             "sha": oid,
             "siblings": [{"rfilename": n} for n in repo.commits[oid]],
         }
 
-    def on_tree(self, repo_id, repo, oid, _):
+    def on_tree(self, repo_id, repo, oid, folder):
+        if folder and not any(name.startswith(f"{folder}/") for name in repo.commits[oid]):
+            raise Refusal(404, "EntryNotFound")
         return [
             {"type": "file", "path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
             for name, data in repo.commits[oid].items()
+            if name.startswith(folder)
         ]
+
+    def on_paths_info(self, repo_id, repo, oid, _):
+        paths = parse_qs(self.body.decode())["paths"]
+        return [file for file in self.on_tree(repo_id, repo, oid, "") if file["path"] in paths]
 
     def on_refs(self, repo_id, repo, oid, _):
         def refs(kind, targets):
@@ -165,13 +187,13 @@ class Handler(BaseHTTPRequestHandler):
         header, *lines = (json.loads(line)["value"] for line in self.body.splitlines())
         if header.get("parentCommit", oid) != oid:
             raise Refusal(412)
-        files = {
-            line["path"]: self.server.blobs[line["oid"]]
-            if "oid" in line
-            else base64.b64decode(line["content"])
-            for line in lines
-        }
-        oid = repo.commit(files)
+
+        def content(line):
+            if "oid" in line:
+                return self.server.blobs[line["oid"]]
+            return base64.b64decode(line["content"]) if "content" in line else None
+
+        oid = repo.commit({line["path"]: content(line) for line in lines})
         return {"commitOid": oid, "commitUrl": f"{self.server.url}/{repo_id}/commit/{oid}"}
 
     def on_tag(self, repo_id, repo, oid, _):

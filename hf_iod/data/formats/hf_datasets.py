@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import datasets
+from huggingface_hub import constants, dataset_info
 
+from hf_iod.console import say
 from hf_iod.data.parsing import blaming, declared_size, flag, number
 from hf_iod.data.records import Box, Corpus, Reading, Record, Sample
 from hf_iod.data.tree import Tree, split_named
@@ -34,11 +36,11 @@ class EmbeddedImage:
 
 def load(source: str | Path) -> Any:
     path = Path(source).expanduser()
+    if not path.exists():
+        return _load_from_hub(str(source))
     try:
         if path.is_file() and path.suffix == ".parquet":
             return datasets.Dataset.from_parquet(str(path))
-        if not path.exists():
-            return datasets.load_dataset(str(source))
         folder = path.parent if path.is_file() else path
         if any((folder / name).exists() for name in ("dataset_dict.json", "state.json")):
             return datasets.load_from_disk(str(folder))
@@ -47,8 +49,28 @@ def load(source: str | Path) -> Any:
         return datasets.load_dataset(str(folder))
     except Exception as error:  # the library raises a dozen unrelated kinds
         raise DatasetError(
-            f"'{source}' is not a folder or file that holds labels, and could not be loaded as a "
-            f"Hub dataset ({first_line(error)})"
+            f"'{source}' could not be loaded by the `datasets` library ({first_line(error)})"
+        ) from error
+
+
+def _load_from_hub(source: str) -> Any:
+    """`source` is [namespace/]name[:config]."""
+    name, *config = source.split(":")
+    try:
+        if "/" not in name:  # alone, the library takes `json` or `csv` for a local reader's name
+            name = dataset_info(name, timeout=constants.HF_HUB_ETAG_TIMEOUT).id
+            say(f"There is no folder '{source}', so the Hub dataset {name} is read.")
+        return datasets.load_dataset(name, *config)
+    except Exception as error:  # the library raises a dozen unrelated kinds
+        if str(error).startswith("Config name is missing"):
+            configs = datasets.get_dataset_config_names(name)
+            raise DatasetError(
+                f"The Hub dataset {name} has several configs: {', '.join(configs)}. "
+                f"Name one, as in {name}:{configs[0]}"
+            ) from None
+        raise DatasetError(
+            f"{source}: no such folder or file, and it could not be loaded as a Hub dataset "
+            f"({first_line(error)})"
         ) from error
 
 
