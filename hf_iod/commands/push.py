@@ -1,6 +1,7 @@
 """`push`: publish a model's tasks on the Hub."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from hf_iod.commands.common import PathLike
@@ -18,7 +19,10 @@ def push(model: PathLike, repo_id: str, **options: Any) -> list[str]:
     history = open_history(model, settings.revision)
     for copy in settings.base or ():
         history = _repinned(history, pin(copy)[0])
-    return push_history(history, repo_id, settings.public)
+    folder = Path(model).expanduser()
+    return push_history(
+        history, repo_id, settings.public, folder=folder if folder.is_dir() else None
+    )
 
 
 def _repinned(history: History, copy: Pin) -> History:

@@ -1,36 +1,40 @@
 """A revision's model card, written from its manifest."""
 
-import json
 import re
-from pathlib import Path
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
+from hf_iod.hub.bundled import bundled
 from hf_iod.hub.manifest import Manifest
-from hf_iod.hub.records import Score, class_records, describe_revisions, measured_forgetting
-
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries model_cards/ inside the package; a checkout has it beside the package.
-TEMPLATES = next(
-    p for p in (_PACKAGE / "model_cards", _PACKAGE.parent / "model_cards") if p.is_dir()
+from hf_iod.hub.records import (
+    Score,
+    class_records,
+    describe_revisions,
+    has_lora,
+    measured_forgetting,
 )
+
+TEMPLATES = bundled("model_cards")
 _FIGURES = {
     "map50": "mAP50",
     "map": "COCO AP",
     "u_recall": "U-Recall",
     "unknown_ap": "Unknown AP50",
 }
+_MARKUP = re.compile(
+    r"""[\\`*\[\]<>|~$@\#] | ^[-+]
+    | (?<![^\W_])_ | _(?![^\W_])  # inside a word, an underscore is plain
+    | &(?=\#?\w+;)                # a character reference
+    | :(?=//) | (?<=www)\.        # a link
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def escape(text: object) -> str:
-    """Text that stays text in Markdown: its marks become character references."""
-    marks = r"[^\w ,\-.;%'()]|\.(?=[^\W\d])"  # a dot before a letter could make a link
-    return re.sub(marks + r"|(?<!\w)_|_(?![^\W_])", lambda m: _reference(m[0]), str(text))
-
-
-def _reference(character: str) -> str:
-    return f"&#{ord(character)};" if character.isascii() else character
+    """Text that stays text in Markdown: a backslash goes before whatever would be markup."""
+    return _MARKUP.sub(r"\\\g<0>", " ".join(str(text).split()))
 
 
 def render_card(manifest: Manifest, repo_id: str | None) -> str:
@@ -40,9 +44,10 @@ def render_card(manifest: Manifest, repo_id: str | None) -> str:
         _metadata(manifest, repo_id),
         template_path=str(TEMPLATES / "template.md"),
         title=escape(repo_id or f"An hf-iod {manifest.method} detector"),
-        source=json.dumps(repo_id or "path/to/this/folder"),
+        source=repo_id or "path/to/this/folder",
         revision=manifest.revisions[-1],
         method=manifest.method,
+        has_lora=has_lora(manifest),
         method_card=_method_card(manifest.method),
         base=f"`{manifest.base.id}` at commit `{manifest.base.commit}`"
         if on_hub
@@ -63,7 +68,7 @@ def render_card(manifest: Manifest, repo_id: str | None) -> str:
         ],
         forgetting=measured_forgetting(manifest),
         settings={"image_size": manifest.input_format.longest_side}
-        | {k: v for k, v in latest.options.items() if v is not None},
+        | {k: escape(v) for k, v in latest.options.items() if v is not None},
         notes=map(escape, latest.notes),
     )
     return str(card)
@@ -104,7 +109,7 @@ def _metadata(manifest: Manifest, repo_id: str | None) -> ModelCardData:
         library_name="transformers",
         pipeline_tag="object-detection",
         base_model=manifest.base.id if on_hub else None,
-        base_model_relation="adapter" if on_hub else None,
+        base_model_relation="adapter" if on_hub and has_lora(manifest) else None,
         tags=["hf-iod", "incremental-learning", manifest.method],
         model_name=(repo_id or "hf-iod").split("/")[-1],
         eval_results=results or None,

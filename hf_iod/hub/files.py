@@ -2,28 +2,47 @@
 
 import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from hf_iod.hub.cards import render_card
+from hf_iod.hub.card_edits import CardEdits, edits_in, with_edits
+from hf_iod.hub.cards import TEMPLATES, render_card
 from hf_iod.hub.history import CARD, PROCESSOR, History, weights_file
-from hf_iod.hub.manifest import CONFIG
+from hf_iod.hub.manifest import CONFIG, Manifest
 
-PROCESSOR_CLASS = "IncrementalImageProcessor"
+LOADER = "load_hf_iod.py"  # what `trust_remote_code=True` runs
 
 
-def revision_files(history: History, repo_id: str | None = None) -> dict[str, bytes]:
-    """What the latest task adds or rewrites. config.json comes last: writing it commits."""
-    manifest = history.manifest
-    revision = manifest.revisions[-1]
-    card = render_card(manifest, repo_id).encode()
-    processor = {"image_processor_type": PROCESSOR_CLASS, **asdict(manifest.input_format)}
+def revision_files(
+    history: History, repo_id: str | None = None, edits: CardEdits | None = None
+) -> dict[str, bytes]:
+    """What the latest task adds or rewrites."""
+    weights = {weights_file(history.manifest.revisions[-1]): history.weights[-1]}
+    return weights | manifest_files(history.manifest, repo_id, edits)
+
+
+def manifest_files(
+    manifest: Manifest, repo_id: str | None, edits: CardEdits | None
+) -> dict[str, bytes]:
+    """All but the weights. A task's own card stays as generated, which tells edits apart."""
+    card, module = render_card(manifest, repo_id), Path(LOADER).stem
     return {
-        weights_file(revision): history.weights[-1],
-        f"{revision}/{CARD}": card,
-        PROCESSOR: _json(processor),
-        CARD: card,
-        CONFIG: _json(manifest.to_config()),
+        f"{manifest.revisions[-1]}/{CARD}": card.encode(),
+        LOADER: (TEMPLATES / LOADER).read_bytes(),
+        # It names no class, so `AutoImageProcessor` goes by config.json, and through the loader.
+        PROCESSOR: _json(asdict(manifest.input_format)),
+        CARD: with_edits(card, edits or CardEdits()).encode(),
+        CONFIG: _json(manifest.to_config() | {"auto_map": {"AutoConfig": f"{module}.Config"}}),
     }
+
+
+def folder_edits(folder: Path, manifest: Manifest) -> CardEdits:
+    """What a person wrote in the card of the model in `folder`."""
+    if not (folder / CARD).is_file():
+        return CardEdits()
+    generated = [path.read_bytes() for path in folder.glob(f"task-*/{CARD}")]
+    generated.append(render_card(manifest, None).encode())
+    return edits_in((folder / CARD).read_bytes(), generated, f"'{folder / CARD}'")
 
 
 def _json(value: Any) -> bytes:

@@ -11,8 +11,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from huggingface_hub import constants
 
+from hf_iod.console import say
 from hf_iod.errors import ModelError, first_line
-from hf_iod.hub.files import revision_files
+from hf_iod.hub.card_edits import with_edits
+from hf_iod.hub.files import LOADER, folder_edits, revision_files
 from hf_iod.hub.history import CARD, PROCESSOR, History
 from hf_iod.hub.loading import read_manifest
 from hf_iod.hub.manifest import CONFIG, Manifest
@@ -92,7 +94,7 @@ def save_history(history: History, folder: Path) -> None:
 
 
 def _is_ours(name: str) -> bool:
-    return name in (STAGING, PROCESSOR, CARD) or bool(re.fullmatch(r"task-\d+", name))
+    return name in (STAGING, PROCESSOR, LOADER, CARD) or bool(re.fullmatch(r"task-\d+", name))
 
 
 def _add_revisions(history: History, folder: Path) -> None:
@@ -105,7 +107,7 @@ def _add_revisions(history: History, folder: Path) -> None:
         return
     staging = folder / STAGING
     require_room(folder, new)
-    moved = [*new, *([] if saved else [PROCESSOR])]
+    moved = [*new, *(n for n in (PROCESSOR, LOADER) if not (saved and (folder / n).exists()))]
     try:
         for name, content in files.items():
             _write_durably(staging / name, content)
@@ -117,15 +119,18 @@ def _add_revisions(history: History, folder: Path) -> None:
         for name in [*moved, STAGING]:
             _remove(folder / name)
         raise
-    with suppress(OSError):  # the task is saved, and its own folder has the card too
-        if not saved or not _has_edited_card(folder, saved):
-            os.replace(staging / CARD, folder / CARD)
+    try:
+        _refresh_card(folder, files[CARD].decode(), saved or history.manifest)
+    except OSError as error:  # the task is saved, and its own folder has the card too
+        say(f"{CARD} was left as it is. {first_line(error)}")
     _remove(staging)
 
 
-def _has_edited_card(folder: Path, saved: Manifest) -> bool:
-    own = {path.read_bytes() for name in saved.revisions for path in (folder / name).glob(CARD)}
-    return any(path.read_bytes() not in own for path in folder.glob(CARD))
+def _refresh_card(folder: Path, generated: str, saved: Manifest) -> None:
+    staged = folder / STAGING / CARD
+    if edits := folder_edits(folder, saved):
+        _write_durably(staged, with_edits(generated, edits).encode())
+    os.replace(staged, folder / CARD)
 
 
 def _write_durably(path: Path, content: bytes) -> None:

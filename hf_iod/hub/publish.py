@@ -1,14 +1,24 @@
-"""Publishing: one commit and one tag for each task, and never a change to what is published."""
+"""Publishing: one commit and one tag for each task, and never a change to a published tag."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import yaml
 from huggingface_hub import CommitOperationAdd, HfApi
 from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
 
+from hf_iod.console import say
 from hf_iod.errors import ModelError, first_line
-from hf_iod.hub.files import revision_files
+from hf_iod.hub.card_edits import CardEdits, edits_in
+from hf_iod.hub.cards import render_card
+from hf_iod.hub.files import folder_edits, manifest_files, revision_files
 from hf_iod.hub.history import CARD, History
+from hf_iod.hub.loading import read_manifest
 from hf_iod.hub.manifest import CONFIG, Manifest
+
+BLANK_REPO = {".gitattributes", CARD, "LICENSE"}  # what the Hub may put into a new repo
+_SENT_EDITS = ".hf-iod-pushed.yaml"  # in a model's folder: the card edits last sent to each repo
 
 
 def require_shareable(manifest: Manifest) -> None:
@@ -27,13 +37,30 @@ def push_history(
     public: bool = False,
     token: str | bool | None = None,
     message: str | None = None,
+    folder: Path | None = None,
 ) -> list[str]:
-    """Send the revisions that the repo lacks. Returns their names."""
+    """Send the revisions that the repo lacks, and return their names.
+
+    The repo's card keeps its own edits, and takes those of the card in the model's `folder`.
+    """
     require_shareable(history.manifest)
-    api = HfApi(token=token)
-    try:
+    local = folder_edits(folder, read_manifest(folder)) if folder else CardEdits()
+    record, api = _sent_edits(folder), HfApi(token=token)
+    with explained_push_errors(repo_id):
         repo_id = api.create_repo(repo_id, private=not public, exist_ok=True).repo_id
-        return _push(api, history, repo_id, message)
+        before = CardEdits.model_validate(record.get(repo_id, {}))
+        sent = _push(api, history, repo_id, message, before, local)
+    if folder and local != before:
+        record[repo_id] = local.model_dump()
+        with suppress(OSError):  # a folder may be read-only; its edits are then sent again
+            (folder / _SENT_EDITS).write_text(yaml.safe_dump(record))
+    return sent
+
+
+@contextmanager
+def explained_push_errors(repo_id: str) -> Iterator[None]:
+    try:
+        yield
     except ModelError:
         raise
     except Exception as error:  # the client's errors for a bad id, token or network share no base
@@ -41,12 +68,25 @@ def push_history(
         remedy = (
             "The Hub refused the token: run `hf auth login` with one that may write there."
             if refused
-            else "Push again to go on: finished tasks are not sent twice."
+            else "Push again to go on: what arrived is not sent twice."
         )
         raise ModelError(f"Could not push to '{repo_id}' ({first_line(error)}) {remedy}") from error
 
 
-def _push(api: HfApi, history: History, repo_id: str, message: str | None) -> list[str]:
+def _sent_edits(folder: Path | None) -> dict[str, object]:
+    if folder and (folder / _SENT_EDITS).is_file():
+        return yaml.safe_load((folder / _SENT_EDITS).read_bytes()) or {}
+    return {}
+
+
+def _push(
+    api: HfApi,
+    history: History,
+    repo_id: str,
+    message: str | None,
+    edits_sent: CardEdits,
+    local_edits: CardEdits,
+) -> list[str]:
     refs = api.list_repo_refs(repo_id)
     tags = {tag.name for tag in refs.tags}
     head = next((branch.target_commit for branch in refs.branches if branch.name == "main"), None)
@@ -64,21 +104,38 @@ def _push(api: HfApi, history: History, repo_id: str, message: str | None) -> li
         history.manifest.starts_with(published) or published.starts_with(history.manifest)
     ):
         raise ModelError(f"'{repo_id}' already holds another model: push to another repo.")
+    on_hub = _edits_at(api, repo_id, head, published) if head else CardEdits()
+    # A repo that was made anew has none of what was sent to its name before.
+    edits = on_hub.with_changes(edits_sent if published else CardEdits(), local_edits)
     sent = []
     for number, name in enumerate(revisions, 1):
         if not published or number > len(published.tasks):
-            head = _commit(api, repo_id, history.until(name), head, message or f"Learn {name}")
+            files = revision_files(history.until(name), repo_id, edits)
+            head = _commit(api, repo_id, files, head, message or f"Learn {name}")
             api.create_tag(repo_id, tag=name, revision=head)
         elif name not in tags:  # an earlier push stopped between the commit and its tag
             api.create_tag(repo_id, tag=name, revision=_commit_of(api, repo_id, history, name))
         else:
             continue
         sent.append(name)
+    if published and len(published.tasks) >= len(revisions) and edits != on_hub:
+        files = manifest_files(published, repo_id, edits)
+        _commit(api, repo_id, files, head, message or "Update the model card")
+        say("Updated the model card.")
     return sent
 
 
-def _commit(api: HfApi, repo_id: str, history: History, parent: str | None, message: str) -> str:
-    files = revision_files(history, repo_id)
+def _edits_at(api: HfApi, repo_id: str, head: str, published: Manifest | None) -> CardEdits:
+    generated = []
+    if published:
+        own = _file_at(api, repo_id, f"{published.revisions[-1]}/{CARD}", head)
+        generated = [own or b"", render_card(published, repo_id).encode()]
+    return edits_in(_file_at(api, repo_id, CARD, head) or b"", generated, f"of '{repo_id}'")
+
+
+def _commit(
+    api: HfApi, repo_id: str, files: dict[str, bytes], parent: str | None, message: str
+) -> str:
     operations = [CommitOperationAdd(name, content) for name, content in files.items()]
     return api.create_commit(repo_id, operations, commit_message=message, parent_commit=parent).oid
 
@@ -95,13 +152,17 @@ def _same(found: Manifest | None, wanted: Manifest) -> bool:
 
 
 def _manifest_at(api: HfApi, repo_id: str, revision: str) -> Manifest | None:
+    config = _file_at(api, repo_id, CONFIG, revision)
+    return None if config is None else Manifest.from_config(config, f"{repo_id} at {revision}")
+
+
+def _file_at(api: HfApi, repo_id: str, name: str, revision: str) -> bytes | None:
     try:
-        path = api.hf_hub_download(repo_id, CONFIG, revision=revision)
+        return Path(api.hf_hub_download(repo_id, name, revision=revision)).read_bytes()
     except RemoteEntryNotFoundError:
         return None
-    return Manifest.from_config(Path(path).read_bytes(), f"{repo_id} at {revision}")
 
 
 def _require_empty(api: HfApi, repo_id: str, head: str) -> None:
-    if set(api.list_repo_files(repo_id, revision=head)) - {".gitattributes", CARD, "LICENSE"}:
+    if set(api.list_repo_files(repo_id, revision=head)) - BLANK_REPO:
         raise ModelError(f"'{repo_id}' already holds something else: push to another repo.")

@@ -42,6 +42,13 @@ def _score(metrics: dict[str, Any] | None, name: str) -> Score | None:
     )
 
 
+def has_lora(manifest: Manifest) -> bool:
+    """Append-only has it only in the branches of format version 1, which record a rank."""
+    if manifest.method == "append-only":
+        return any(manifest.tasks[n - 1].structure.get("rank") for n in manifest.state().tasks)
+    return bool(manifest.settings.get("lora", True))
+
+
 def describe_revisions(manifest: Manifest) -> dict[str, str]:
     """What each revision changed, in words."""
     descriptions, known = {}, set[str]()

@@ -156,6 +156,7 @@ def test_only_what_changed_is_stored_again(trained, method):
     assert {path.suffix for path in trained(method).rglob("*.*")} == {
         ".json",
         ".md",
+        ".py",
         ".safetensors",
     }
 
