@@ -1,23 +1,17 @@
 """The hf-iod demo, as a Space. README.md lists its settings."""
 
 import os
-import sys
-import tempfile
-import zipfile
 from pathlib import Path
 
-# A Space installs requirements.txt before it has its other files, so that cannot name the wheel.
-# In a checkout there is no wheel, and the installed package is used.
-package = tempfile.TemporaryDirectory(prefix="hf-iod-")
-for path in sorted(Path(__file__).parent.glob("hf_iod-*.whl"))[-1:]:
-    with zipfile.ZipFile(path) as wheel:
-        wheel.extractall(package.name)
-    sys.path.insert(0, package.name)
+from huggingface_hub import metadata_load
 
-from hf_iod.webapp.app import build_app, launch  # noqa: E402
-from hf_iod.webapp.served import Served  # noqa: E402
+from hf_iod.webapp.app import build_app, launch
+from hf_iod.webapp.served import Served
+from hf_iod.webapp.visitors import Visitors
 
-demo = build_app(Served(os.environ.get("HF_IOD_MODEL")), os.environ.get("HF_IOD_TEACH") == "1")
+listed = (metadata_load(Path(__file__).with_name("README.md")) or {}).get("models") or [None]
+served = Served(os.environ.get("HF_IOD_MODEL") or listed[0])
+demo = build_app(served, Visitors() if os.environ.get("HF_IOD_TEACH") == "1" else None)
 
 if __name__ == "__main__":
     launch(demo)

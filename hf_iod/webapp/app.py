@@ -1,44 +1,44 @@
 """The page: Detect, History and Teach."""
 
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
+from hf_iod.hub.manifest import Manifest
 from hf_iod.webapp import views
 from hf_iod.webapp.archive import MAX_ZIP_MB
+from hf_iod.webapp.detect import detect_tab
+from hf_iod.webapp.drawing import QUIET
 from hf_iod.webapp.served import Served
-from hf_iod.webapp.teach import KEPT_SECONDS, teach_tab
+from hf_iod.webapp.teach import TeachTab
+from hf_iod.webapp.visitors import KEPT_SECONDS, NO_TOKEN, Visitors
 
-_NONE = "nothing"
+_HERE = Path(__file__).parent
+_TEACHING_OFF = "Teaching is off here. To teach a copy, run `hf-iod demo` on your own machine."
 
 
-def build_app(served: Served, teach: bool) -> gr.Blocks:
+def build_app(served: Served, visitors: Visitors | None) -> gr.Blocks:
+    """Without `visitors`, teaching is off."""
     cleaning = KEPT_SECONDS, KEPT_SECONDS
     with gr.Blocks(title="hf-iod", analytics_enabled=False, delete_cache=cleaning) as app:
         gr.Markdown(
             "# hf-iod\nA detector that learns new classes, task after task, and keeps the old ones."
         )
-        with gr.Tab("Detect"):
-            _detect_tab(served)
-        with gr.Tab("History"):
-            manifest = served.history.manifest
-            gr.HTML(views.history(manifest), elem_id="history")
-            if manifest.tasks:
-                plot = views.history_plot(manifest)
-                gr.Image(
-                    plot,
-                    show_label=False,
-                    interactive=False,
-                    format="png",
-                    height=plot.height // 2 + 60,
-                )
-        with gr.Tab("Teach"):
-            if teach:
-                teach_tab(served)
-            else:
-                gr.Markdown(
-                    "Teaching is off here. To teach a copy, run `hf-iod demo` on your own machine."
-                )
+        # Outside the tabs, or it is not read in time. With a fixed key, a token outlives the
+        # server, which can then say what became of the visitor's model.
+        token = gr.BrowserState(NO_TOKEN, storage_key="hf-iod", secret="hf-iod")
+        with gr.Tabs() as tabs:
+            with gr.Tab("Detect"):
+                detect_tab(served)
+            with gr.Tab("History"):
+                _history_tab(served.history.manifest)
+            with gr.Tab("Teach", id="teach", render_children=True):
+                if visitors:
+                    TeachTab(served, visitors, app, token)
+                    app.load(_back_to_teaching, token, tabs, **QUIET)
+                else:
+                    gr.Markdown(_TEACHING_OFF)
     return app
 
 
@@ -47,70 +47,26 @@ def launch(app: gr.Blocks, **settings: Any) -> str:
     theme = gr.themes.Default(
         font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]
     )
-    limit = f"{MAX_ZIP_MB}mb"
     return app.launch(
-        theme=theme, css=views.CSS, max_file_size=limit, share=False, ssr_mode=False, **settings
+        theme=theme,
+        css_paths=_HERE / "page.css",
+        head=f"<script>{(_HERE / 'paste.js').read_text()}</script>",
+        max_file_size=f"{MAX_ZIP_MB}mb",
+        share=False,
+        ssr_mode=False,
+        run_history=False,  # it would fill the browser's storage with pictures
+        **settings,
     )[1]
 
 
-def _detect_tab(served: Served) -> None:
-    revisions = served.revisions
-    with gr.Row():
-        # A file, not an image: the model must get the same pixels as it would from `predict`.
-        upload = gr.File(label="Picture", elem_id="upload", height=190)
-        with gr.Column():
-            with gr.Row():
-                first = gr.Dropdown(
-                    revisions,
-                    value=revisions[-1],
-                    label="Revision",
-                    filterable=False,
-                    min_width=120,
-                )
-                others = [_NONE, *revisions]
-                second = gr.Dropdown(
-                    others,
-                    value=_NONE,
-                    label="Compare with",
-                    filterable=False,
-                    min_width=120,
-                    visible=len(revisions) > 1,
-                )
-            threshold = gr.Slider(0.05, 0.95, value=0.5, step=0.05, label="Threshold")
-            unknown = gr.Checkbox(True, label="Show unknown objects (dashed)")
-    outputs: list[Any] = []
-    with gr.Row():
-        for side in ("first", "second"):
-            with gr.Column(visible=side == "first") as column:
-                picture = gr.Image(
-                    label="Detections",
-                    interactive=False,
-                    format="jpeg",
-                    height=440,
-                    elem_id=f"{side}-picture",
-                )
-                outputs += [column, picture, gr.HTML(elem_id=f"{side}-table")]
+def _back_to_teaching(token: str) -> Any:
+    """Gradio reloads the page after a dropped connection, which should not hide the task."""
+    return gr.skip() if token == NO_TOKEN else gr.Tabs(selected="teach")
 
-    def detect(path: str | None, left: str, right: str, lowest: float, flag: bool) -> list[Any]:
-        updates: list[Any] = []
-        for revision in (left, right):
-            shown = revision != _NONE
-            image, table = (
-                views.detections(served.model(revision), path, lowest, flag)
-                if shown
-                else (None, "")
-            )
-            updates += [gr.Column(visible=shown), gr.Image(image, label=revision), table]
-        return updates
 
-    inputs: list[Any] = [upload, first, second, threshold, unknown]
-    changes = [control.change for control in inputs]
-    gr.on(
-        changes,
-        detect,
-        inputs,
-        outputs,
-        trigger_mode="always_last",
-        concurrency_limit=2,
-        api_name="detect",
-    )
+def _history_tab(manifest: Manifest) -> None:
+    gr.HTML(views.history(manifest), elem_id="history")
+    if manifest.tasks:
+        plot = views.history_plot(manifest)
+        height = plot.height // 2 + 60
+        gr.Image(plot, show_label=False, interactive=False, format="png", height=height, buttons=[])

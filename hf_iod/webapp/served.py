@@ -1,24 +1,17 @@
 """The model behind the demo. Visitors read it; nothing that they do can change it."""
 
 import os
-import shutil
-import tempfile
 from functools import lru_cache
-from pathlib import Path
 
-from hf_iod.commands.learn import learn
-from hf_iod.data.reading import read_corpus
 from hf_iod.devices import resolve_device
-from hf_iod.errors import HfIodError
 from hf_iod.experiments.start import new_model
-from hf_iod.hub.folder import save_history
 from hf_iod.hub.history import History
 from hf_iod.hub.loading import open_history
 from hf_iod.methods import DEFAULT_METHOD, parse_options
 from hf_iod.methods.auto import model_of
 from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.options import DEFAULT_BASE
-from hf_iod.webapp.archive import unpack
+from hf_iod.webapp.examples import Examples
 
 BASE_ONLY = "base"
 _MODELS_IN_MEMORY = 3
@@ -39,28 +32,8 @@ class Served:
         self.revisions = self.history.manifest.revisions or [BASE_ONLY]
         self.model = lru_cache(_MODELS_IN_MEMORY)(self._open)
         self.model(self.revisions[-1])  # a broken model should stop the start, not a visitor
+        self.examples = Examples(source, self.history.manifest.classes)
 
     def _open(self, revision: str) -> IncrementalDetector:
         history = self.history if revision == BASE_ONLY else self.history.until(revision)
         return model_of(history).to(self.device)
-
-    def teach_copy(self, archive: Path, workspace: Path, **options: object) -> dict:
-        """Learn the archive's new classes into `workspace`/model, which starts as a copy."""
-        manifest, folder = self.history.manifest, workspace / "model"
-        if manifest.tasks:
-            save_history(self.history, folder)
-        else:
-            options |= {"base": manifest.base.id, "keep_base_classes": True}
-        data = Path(tempfile.mkdtemp(dir=workspace))
-        try:
-            unpack(archive, data)
-            return learn(
-                read_corpus(data, confined=True), folder, device=self.device.type, **options
-            )
-        except HfIodError as error:  # name files as the visitor knows them
-            message = str(error).replace(f"{data}{os.sep}", "").replace(str(data), "The archive")
-            raise type(error)(
-                message.replace(", or pass --skip-bad to go on without those files", "")
-            ) from None
-        finally:
-            shutil.rmtree(data)

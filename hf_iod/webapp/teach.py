@@ -1,93 +1,193 @@
-"""The Teach tab. Each visitor's model lives in a temporary folder that goes with their session."""
+"""The Teach tab. A task runs in the background, and the page asks for its state every second."""
 
-import shutil
-import tempfile
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
-from hf_iod.console import PROGRESS_LISTENER
-from hf_iod.errors import HfIodError
+from hf_iod.errors import DatasetError, HfIodError
 from hf_iod.methods.auto import open_model
-from hf_iod.webapp import views
+from hf_iod.modeling.base import IncrementalDetector
+from hf_iod.webapp import teaching, views
 from hf_iod.webapp.archive import LIMITS
+from hf_iod.webapp.drawing import QUIET, Drawing
+from hf_iod.webapp.pictures import RAW_INPUTS, picture_input, results, threshold_input
 from hf_iod.webapp.served import Served
+from hf_iod.webapp.visitors import NO_TOKEN, Report, Visitor, Visitors
 
-KEPT_SECONDS = 3600
-_SCHEDULES = {"Quick": {"max_steps": 120}, "Thorough": {}}
-
-
-@dataclass(frozen=True)
-class Taught:
-    workspace: tempfile.TemporaryDirectory
-
-    @property
-    def folder(self) -> Path:
-        return Path(self.workspace.name, "model")
-
-
-def _discard(taught: Taught | None) -> None:
-    if taught:
-        taught.workspace.cleanup()
+_EXPIRED = (
+    "Your model and photos are gone: they are kept for an hour after your last action, or until "
+    "the server restarts. You can teach it again."
+)
+_SAVE_FILE = """(file) => {
+    if (file) Object.assign(document.createElement("a"), {href: file.url, download: ""}).click();
+}"""
+_SHOW_LAST_REPORT = """() => {
+    setTimeout(() => document.querySelector("#reports section:last-child")?.scrollIntoView(), 300);
+}"""
 
 
-def teach_tab(served: Served) -> None:
-    gr.Markdown(
-        "Upload a zipped dataset (COCO, VOC or YOLO), and your own copy of the model learns its "
-        f"new classes. The model served here does not change. Limits: {LIMITS}."
-    )
-    state = gr.State(None, time_to_live=KEPT_SECONDS, delete_callback=_discard)
-    with gr.Row():
-        with gr.Column():
-            archive = gr.File(label="Zipped dataset", elem_id="archive", height=150)
-            schedule = gr.Radio(list(_SCHEDULES), value="Quick", label="Schedule")
-            start = gr.Button("Learn", variant="primary")
-        with gr.Column():
-            report = gr.HTML(elem_id="report", min_height=120)
-            download = gr.File(
-                label="Your model", interactive=False, visible=False, elem_id="download"
+class TeachTab:
+    def __init__(
+        self, served: Served, visitors: Visitors, app: gr.Blocks, token: gr.BrowserState
+    ) -> None:
+        self.served, self.visitors, self.token = served, visitors, token
+        self._open = lru_cache(2)(lambda *source: open_model(*source).to(served.device))
+        self.tasks_shown = gr.State(0)
+        gr.Markdown("Each task is added to your own copy. The model served here does not change.")
+        self._lay_out_data()
+        self._lay_out_progress()
+        self._lay_out_trial()
+        self.state: list[Any] = [self.token, self.status, self.cancel, self.timer, self.reports]
+        self.state += [self.trial, self.tasks_shown, self.picture]
+        self._listen(app)
+
+    def _lay_out_data(self) -> None:
+        with gr.Tab("Draw boxes", render_children=True):
+            gr.Markdown(
+                "Add about five photos of one kind of object, and drag a box around every such "
+                "object. Leave one photo without boxes, and the model is tried on it."
             )
-    with gr.Row(visible=False) as trial:
-        with gr.Column():
-            upload = gr.File(label="Try it on a picture", elem_id="trial-upload", height=150)
-            found = gr.HTML(elem_id="trial-table")
-        picture = gr.Image(label="Your model's detections", interactive=False, format="jpeg")
+            self.drawing = Drawing(self.visitors, self.token, self.model_of)
+            self.learn_drawn = gr.Button("Learn from these boxes", variant="primary")
+        with gr.Tab("Upload a dataset"):
+            gr.Markdown(f"A zip file with COCO, VOC or YOLO labels. Limits: {LIMITS}.")
+            self.archive = gr.File(label="Zipped dataset", elem_id="archive", height=130)
+            sample = [self.served.examples.dataset]
+            gr.Examples(sample, self.archive, cache_examples=False, label="Sample dataset")
+            self.learn_archive = gr.Button("Learn from this dataset", variant="primary")
 
-    def teach(
-        path: str | None,
-        name: str,
-        earlier: Taught | None,
-        bar: Any = gr.Progress(),  # noqa: B008
-    ) -> tuple[Any, ...]:
-        taught = Taught(tempfile.TemporaryDirectory(prefix="hf-iod-"))
-        listening = PROGRESS_LISTENER.set(bar)
-        try:
-            if not path:
-                raise HfIodError("Upload a zip file first.")
-            result = served.teach_copy(Path(path), taught.folder.parent, **_SCHEDULES[name])
-        except HfIodError as error:
-            _discard(taught)
-            return earlier, views.problem(error), gr.skip(), gr.skip()
-        finally:
-            PROGRESS_LISTENER.reset(listening)
-        _discard(earlier)
-        zipped = shutil.make_archive(str(taught.folder), "zip", taught.folder.parent, "model")
-        return (
-            taught,
-            views.task_report(result),
-            gr.File(zipped, visible=True),
-            gr.Row(visible=True),
+    def _lay_out_progress(self) -> None:
+        self.status = gr.HTML(elem_id="status", elem_classes="notice")
+        self.cancel = gr.Button("Cancel", variant="stop", visible=False)
+        self.timer = gr.Timer(1, active=False)
+        self.schedule = gr.Radio(
+            ["Quick", "Thorough"],
+            value="Quick",
+            label="Schedule",
+            info="Thorough takes minutes, and is more accurate on objects that the base misses.",
         )
 
-    def try_it(path: str | None, taught: Taught | None) -> tuple[Any, str]:
-        if not taught or not taught.folder.exists():
-            return None, views.problem("Your model has expired. Teach it again.")
-        return views.detections(open_model(taught.folder).to(served.device), path, 0.5, False)
+    def _lay_out_trial(self) -> None:
+        with gr.Column(visible=False) as self.trial:
+            self.reports = gr.HTML(elem_id="reports")
+            with gr.Row(elem_classes="detect-row"):
+                with gr.Column(scale=1):
+                    self.picture = picture_input(self.served.examples.pictures, "trial")
+                    with gr.Column(elem_classes="controls"):
+                        self.threshold = threshold_input()
+                        self.download = gr.Button("Download your model")
+                        self.reset = gr.Button("Discard it and start over")
+                with gr.Column(scale=2):
+                    self.figures = gr.HTML(elem_id="trial-figures")
+                    self.tables = gr.HTML(elem_id="trial-tables", elem_classes="tables")
 
-    outputs = [state, report, download, trial]
-    start.click(
-        teach, [archive, schedule, state], outputs, concurrency_limit=1, show_progress_on=report
-    )
-    upload.change(try_it, [upload, state], [picture, found])
+    def _listen(self, app: gr.Blocks) -> None:
+        drawing, who, state = self.drawing, [self.token, self.tasks_shown], self.state
+        app.load(self.refresh, who, state, **QUIET)
+        self.timer.tick(self.refresh, who, state, concurrency_limit=8, **QUIET)
+        gr.on(
+            [app.load, self.tasks_shown.change], drawing.show, self.token, drawing.outputs, **QUIET
+        )
+        kept = drawing.keep_on(self.learn_drawn.click)
+        kept.then(self.on_drawn, [*who, drawing.name, self.schedule], state, **QUIET)
+        self.learn_archive.click(
+            self.on_archive, [*who, self.archive, self.schedule], state, **QUIET
+        )
+        self.cancel.click(self.on_cancel, who, state, **QUIET)
+        self.reset.click(self.on_reset, who, state, **QUIET)
+        self.reports.change(None, js=_SHOW_LAST_REPORT, **QUIET)
+        gr.on(
+            [self.picture.change, self.threshold.change, self.tasks_shown.change],
+            self.try_it,
+            [self.token, self.picture, self.threshold],
+            [self.figures, self.tables],
+            show_progress="minimal",
+            show_progress_on=self.figures,
+            api_visibility="private",
+            **RAW_INPUTS,
+        )
+        # The zip is made on each click, because Gradio's link to a file expires.
+        file = gr.File(visible="hidden")
+        zipped = self.download.click(self.on_download, who, [file, *state], **QUIET)
+        zipped.then(None, file, js=_SAVE_FILE, **QUIET)
+
+    def model_of(self, visitor: Visitor) -> IncrementalDetector:
+        if not visitor.reports:
+            return self.served.model(self.served.revisions[-1])
+        return self._open(visitor.folder, visitor.reports[-1]["revision"])
+
+    def refresh(self, token: str, shown: int, problem: str = "") -> dict[Any, Any]:
+        """The values of `state`. `shown` is how many of the visitor's tasks the page has."""
+        visitor = self.visitors.find(token)
+        busy = bool(visitor and visitor.is_busy)  # first: the job may end while this runs
+        job, reports = (visitor.job, list(visitor.reports)) if visitor else (None, [])
+        expired = token != NO_TOKEN and not visitor
+        problem = problem or (_EXPIRED if expired else job.problem if job else "")
+        status = views.problem(problem) if problem else ""
+        if job and busy:
+            status += views.progress(job)
+        elif job and job.cancelled:
+            status = status or "<p>Cancelled. Your model is as it was.</p>"
+        values: dict[Any, Any] = {
+            self.token: visitor.token if visitor else NO_TOKEN,
+            self.status: status,
+            self.cancel: gr.Button(visible=busy),
+            self.timer: gr.Timer(active=busy),
+        }
+        if len(reports) != shown:
+            values[self.tasks_shown] = len(reports)
+            values[self.reports] = "".join(map(views.task_report, reports))
+            values[self.trial] = gr.Column(visible=bool(reports))
+            if visitor and visitor.trial:
+                values[self.picture] = str(visitor.trial)
+        return values
+
+    def on_drawn(self, token: str, shown: int, name: str, schedule: str) -> dict[Any, Any]:
+        def plan(visitor: Visitor) -> Callable[[], Report]:
+            corpus = teaching.drawn_corpus(visitor.photos, name)
+            return partial(teaching.teach_drawn, self.served, visitor, corpus, schedule == "Quick")
+
+        return self._start(token, shown, plan)
+
+    def on_archive(self, token: str, shown: int, path: str | None, schedule: str) -> dict[Any, Any]:
+        def plan(visitor: Visitor) -> Callable[[], Report]:
+            if not path:
+                raise DatasetError("Upload a zip file first, or choose the sample dataset.")
+            quick = schedule == "Quick"
+            return partial(teaching.teach_archive, self.served, visitor, Path(path), quick)
+
+        return self._start(token, shown, plan)
+
+    def _start(
+        self, token: str, shown: int, plan: Callable[[Visitor], Callable[[], Report]]
+    ) -> dict[Any, Any]:
+        visitor = self.visitors.find_or_add(token)
+        try:
+            self.visitors.start(visitor, plan(visitor))
+        except HfIodError as error:
+            return self.refresh(visitor.token, shown, str(error))
+        return self.refresh(visitor.token, shown)
+
+    def on_cancel(self, token: str, shown: int) -> dict[Any, Any]:
+        if (visitor := self.visitors.find(token)) and visitor.job and visitor.is_busy:
+            visitor.job.cancel()
+        return self.refresh(token, shown)
+
+    def on_reset(self, token: str, shown: int) -> dict[Any, Any]:
+        if visitor := self.visitors.find(token):
+            self.visitors.remove(visitor)
+        return self.refresh(NO_TOKEN, shown)
+
+    def on_download(self, token: str, shown: int) -> list[Any]:
+        visitor, values = self.visitors.find(token), self.refresh(token, shown)
+        file = teaching.zip_model(visitor) if visitor and visitor.reports else None
+        return [file, *(values.get(component, gr.skip()) for component in self.state)]
+
+    def try_it(self, token: str, upload: Any, threshold: Any) -> tuple[str, str]:
+        if not (visitor := self.visitors.find(token)) or not visitor.reports:
+            return views.problem(_EXPIRED), ""
+        title = f"Your model at {visitor.reports[-1]['revision']}"
+        return results({title: self.model_of(visitor)}, upload, threshold, unknown=False)

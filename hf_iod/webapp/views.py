@@ -3,32 +3,13 @@
 import io
 from collections.abc import Iterable, Sequence
 from html import escape
-from pathlib import Path
 
 from PIL import Image
 
-from hf_iod.detections import UNKNOWN
-from hf_iod.display.pictures import colour_of, draw_detections
 from hf_iod.display.plots import ap_matrix
-from hf_iod.errors import DatasetError
 from hf_iod.hub.manifest import Manifest
 from hf_iod.hub.records import ap_by_revision, describe_revisions
-from hf_iod.images import load_image
-from hf_iod.inference.detection import detect_in_image
-from hf_iod.modeling.base import IncrementalDetector
-
-SHOWN_SIDE = 1280
-CSS = """
-.iod table { width: 100%; border-collapse: collapse; }
-.iod table, .iod tr, .iod td, .iod th { border: none !important; }
-.iod tr { border-bottom: 1px solid var(--border-color-primary) !important; }
-.iod td, .iod th { padding: 4px 8px; text-align: left; overflow-wrap: anywhere; }
-.iod th { white-space: nowrap; }
-.iod .swatch { display: inline-block; width: .8em; height: .8em; margin-right: .5em; }
-.iod .unknown { border: 2px dashed var(--body-text-color); background: none !important; }
-.iod .problem { white-space: pre-wrap; overflow-wrap: anywhere; padding: 8px 12px;
-    border-left: 4px solid #d33; background: var(--background-fill-secondary); }
-"""
+from hf_iod.webapp.visitors import Job, Report
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -42,33 +23,9 @@ def problem(message: object) -> str:
     return f"<div class='iod'><div class='problem' role='alert'>{escape(str(message))}</div></div>"
 
 
-def detections(
-    model: IncrementalDetector, upload: str | None, threshold: float, unknown: bool
-) -> tuple[Image.Image | None, str]:
-    if not upload:
-        return None, ""
-    try:
-        image = load_image(Path(upload))
-    except DatasetError as error:
-        return None, problem(str(error).replace(upload, Path(upload).name))
-    found = detect_in_image(model, Path(upload), threshold, unknown)
-    classes = model.history.manifest.classes
-    rows = [
-        (_class_cell(name, classes), f"{score:.2f}", ", ".join(f"{side:.0f}" for side in box))
-        for name, score, box in zip(found.labels, found.scores, found.boxes_xyxy, strict=True)
-    ]
-    scale = SHOWN_SIDE / max(image.size)  # captions are drawn at one size, whatever was uploaded
-    shown = image.resize((max(round(image.width * scale), 1), max(round(image.height * scale), 1)))
-    picture = draw_detections(
-        shown, found.of(found.labels, found.scores, found.boxes_xyxy * scale), classes
-    )
-    nothing = "<p>Nothing was found at this threshold.</p>"
-    return picture, table(["class", "score", "box"], rows) if rows else nothing
-
-
-def _class_cell(name: str, classes: Sequence[str]) -> str:
-    kind, colour = "unknown" if name == UNKNOWN else "", colour_of(name, classes)
-    return f"<span class='swatch {kind}' style='background: rgb{colour}'></span>{escape(name)}"
+def side_by_side(parts: Sequence[str]) -> str:
+    cells = "".join(f"<div>{part}</div>" for part in parts)
+    return f"<div class='iod side-by-side' style='--count: {len(parts)}'>{cells}</div>"
 
 
 def history(manifest: Manifest) -> str:
@@ -97,13 +54,23 @@ def history_plot(manifest: Manifest) -> Image.Image:
     return Image.open(png)
 
 
-def task_report(report: dict) -> str:
-    notes = "".join(f"<li>{escape(note)}</li>" for note in report["notes"])
-    metrics = report["metrics"]
-    rows = [
+def progress(job: Job) -> str:
+    stage = "cancelling" if job.cancelled else job.stage
+    count, bar = "", "<progress></progress>"
+    if job.count:
+        done, total = job.count
+        count, bar = f": {done + 1} of {total}", f"<progress value={done} max={total}></progress>"
+    return f"<div class='iod' role='status'>{escape(stage.capitalize())}{count}{bar}</div>"
+
+
+def task_report(report: Report) -> str:
+    metrics, verb = report["metrics"], "Improved" if report["updated"] else "Learned"
+    html = f"<p><b>{verb} {escape(', '.join(report['classes']))} as {report['revision']}.</b></p>"
+    if rows := [
         (escape(name), f"{ap:.1f}", str(metrics["support"][name]))
         for name, ap in metrics["per_class"].items()
-    ]
-    heading = f"<p>Learned {escape(', '.join(report['classes']))} as {report['revision']}.</p>"
-    scores = f"{table(['class', 'AP50', 'objects'], rows)}<p>Scored on {_counts(metrics)}.</p>"
-    return f"{heading}<ul>{notes}</ul>{scores if rows else ''}"
+    ]:
+        html += f"{table(['class', 'AP50', 'objects'], rows)}<p>Scored on {_counts(metrics)}.</p>"
+    if notes := "".join(f"<li>{escape(note)}</li>" for note in report["notes"]):
+        html += f"<details><summary>Training notes</summary><ul>{notes}</ul></details>"
+    return f"<section>{html}</section>"

@@ -1,129 +1,129 @@
-"""The demo in headless Chromium. Set HF_IOD_SCREENSHOTS to a folder to keep pictures of it."""
-
-import os
+import json
+import re
 import shutil
 import zipfile
-from pathlib import Path
+from functools import partial
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import hf_iod
 from hf_iod.data.shapes import write_shapes
-from hf_iod.webapp import views
-from hf_iod.webapp.app import build_app, launch
-from hf_iod.webapp.served import Served
-from tests.support.tools import learn, snapshot
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
-NAME = "<b>x</b>|y"
-expect.set_options(timeout=60_000)
+from hf_iod.webapp import teaching
+from hf_iod.webapp import visitors as visitors_module
+from tests.support.browser import NAME, choose, draw_box, hand_over, look_at, open_tab, press
+from tests.support.tools import snapshot
 
 
-def renamed(data):
-    for labels in data.rglob("*.json"):
-        labels.write_text(labels.read_text().replace("star", NAME))
-    return data
+@pytest.fixture(autouse=True)
+def no_experts(monkeypatch):
+    monkeypatch.setattr(teaching, "learn", partial(hf_iod.learn, adapt="never"))
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory, base, second_look):
-    home = tmp_path_factory.mktemp("demo")
-    data = renamed(
-        write_shapes(home / "data", {"train": 80, "test": 8}, size_wh=(128, 128), most=1)
-    )
-    learn(data, home / "model", base, classes="disc,square,triangle")
-    learn(data, home / "model", base)
-    return home
+def test_detecting_on_a_desktop_and_on_a_phone(visit, folder, tmp_path):
+    page, train = visit(), folder / "data" / "train"
+    figures, tables = page.locator("#detect-figures"), page.locator("#detect-tables")
+    expect(figures).to_contain_text("disc")  # the owner's first example
+    page.get_by_label("number input for Threshold").press("Control+a")
+    page.keyboard.type("0.15", delay=150)
+    hand_over(page.locator("#detect-picture img"), "drop", train / "train-0003.jpg")
+    expect(tables).to_contain_text(NAME)
+    choose(page, "Revision", "task-1")
+    expect(tables).to_contain_text("unknown")
+    expect(tables).not_to_contain_text(NAME)
+    choose(page, "Compare with", "task-2")
+    expect(figures.locator("figure").nth(1)).to_contain_text(NAME)
+    assert page.locator("b", has_text=re.compile("^x$")).count() == 0
+    assert page.get_by_role("button", name="Share").count() == 0
+    look_at(page, "detect")
 
-
-@pytest.fixture(scope="module")
-def visit(folder):
-    app = build_app(Served(folder / "model"), teach=True)
-    address = launch(app, server_name="127.0.0.1", prevent_thread_lock=True, quiet=True)
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
-
-        def page(width=1200):
-            opened = browser.new_context(viewport={"width": width, "height": 900}).new_page()
-            opened.set_default_timeout(60_000)
-            opened.route(lambda url: not url.startswith(address), lambda route: route.abort())
-            opened.goto(address)
-            return opened
-
-        yield page
-    app.close()
-
-
-def upload(page, element, path):
-    page.locator(f"#{element} input[type=file]").set_input_files(path)
-
-
-def choose(page, label, option):
-    page.get_by_label(label, exact=True).click()
-    page.get_by_role("option", name=option).click()
-
-
-def keep(page, name):
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    if home := os.environ.get("HF_IOD_SCREENSHOTS"):
-        page.wait_for_timeout(1000)
-        page.screenshot(path=Path(home, f"{name}.png"), full_page=True)
-
-
-def test_two_visitors_on_two_revisions(visit, folder):
-    earlier, later = visit(), visit(390)
-    choose(earlier, "Revision", "task-1")
-    for page in (earlier, later):
-        page.get_by_label("number input for Threshold").fill("0.15")
-        upload(page, "upload", folder / "data" / "train" / "train-0003.jpg")
-    expect(earlier.locator("#first-table")).to_contain_text("unknown")
-    expect(later.locator("#first-table")).to_contain_text(NAME)
-    expect(earlier.locator("#first-table")).not_to_contain_text(NAME)
-    assert later.locator("#first-table b").count() == 0
-    choose(earlier, "Compare with", "task-2")
-    expect(earlier.locator("#second-table")).to_contain_text(NAME)
-    expect(earlier.locator("#second-picture img")).to_be_visible()
-    keep(earlier, "detect")
-    keep(later, "detect-phone")
-
-    later.get_by_role("tab", name="History").click()
-    expect(later.locator("#history")).to_contain_text(NAME)
-    assert later.locator("#history b").count() == 0
-    keep(later, "history-phone")
-
-
-def test_teaching_a_copy_and_files_that_are_not_what_they_should_be(visit, folder, tmp_path):
-    page, before = visit(), snapshot(folder / "model")
+    page.set_viewport_size({"width": 390, "height": 700})
+    figures.evaluate("element => element.scrollIntoView()")
+    for picture in figures.locator("img").all():
+        expect(picture).to_be_in_viewport(ratio=0.99)
+    assert figures.locator(".box span").first.bounding_box()["height"] >= 14
+    look_at(page, "detect-phone")
+    page.evaluate("scrollTo(0, 0)")
     (tmp_path / "notes.jpg").write_text("not a picture")
-    upload(page, "upload", tmp_path / "notes.jpg")
-    expect(page.locator("#first-table")).to_contain_text("notes.jpg: not an image")
+    hand_over(page.locator("body"), "paste", tmp_path / "notes.jpg")
+    expect(page.get_by_text("notes.jpg: not an image")).to_be_in_viewport()
+    page.locator("#detect-examples button").first.click()
+    expect(figures).to_contain_text("disc")
 
-    page.get_by_role("tab", name="Teach").click()
-    page.get_by_role("button", name="Learn").click()
-    expect(page.locator("#report")).to_contain_text("Upload a zip file first")
-    data = write_shapes(
-        tmp_path / "data", {"train": 24, "test": 4}, ["hexagon"], (128, 128), most=1
-    )
-    upload(page, "archive", shutil.make_archive(tmp_path / "mine", "zip", data))
+    open_tab(page, "History")
+    expect(page.locator("#history")).to_contain_text(NAME)
+    look_at(page, "history-phone")
+
+
+def test_two_tasks_through_a_cancel_a_reload_and_expiry(
+    visit, folder, visitors, running, tmp_path, monkeypatch
+):
+    page, before = visit(), snapshot(folder / "model")
+    status, reports = page.locator("#status"), page.locator("#reports")
+    open_tab(page, "Teach")
+    open_tab(page, "Upload a dataset")
+    press(page, "Learn from this dataset")
+    expect(status).to_contain_text("Upload a zip file first")
+    press(page, "star-and-hexagon.zip")  # the sample has shapes that the model lacks
     expect(page.locator("#archive a[download]")).to_be_visible()
-    page.get_by_role("button", name="Learn").click()
-    expect(page.locator("#report")).to_contain_text("Learned hexagon as task-3")
-    upload(page, "trial-upload", data / "train" / "train-0000.jpg")
-    expect(page.locator("#trial-table")).to_contain_text("hexagon")
-    keep(page, "teach")
+    press(page, "Learn from this dataset")
+    expect(status).to_contain_text("Choosing examples: 2 of 12")
+    look_at(page, "teach-progress")
+    press(page, "Cancel")
+    expect(status).to_contain_text("Cancelling")
+    running.set()
+    expect(status).to_contain_text("Cancelled")
+
+    running.clear()
+    data = write_shapes(tmp_path / "data", {"train": 16, "test": 4}, ["cog"], (128, 128), most=1)
+    page.locator("#archive").get_by_label("Clear").click()
+    archive = shutil.make_archive(tmp_path / "mine", "zip", data)
+    page.locator("#archive input[type=file]").set_input_files(archive)
+    expect(page.locator("#archive a[download]")).to_be_visible()
+    press(page, "Learn from this dataset")
+    expect(status).to_contain_text("2 of 16")
+    page.reload()
+    expect(status.get_by_text("2 of 16")).to_be_visible()
+    with page.expect_event("requestfailed"):
+        page.context.set_offline(True)
+    page.context.set_offline(False)
+    running.set()
+    expect(reports).to_contain_text("Learned cog as task-3")
+
+    page.reload()
+    expect(reports).to_contain_text("Learned cog as task-3")
+    photos = write_shapes(tmp_path / "photos", {"train": 5}, ["hexagon"], (128, 128), most=1)
+    boxes = json.loads((photos / "train" / "_annotations.coco.json").read_text())["annotations"]
+    with page.expect_file_chooser() as chooser:
+        press(page, "Add photos")
+    chooser.value.set_files(sorted((photos / "train").iterdir()))
+    expect(page.locator("#drawing-notice")).to_contain_text("coco.json: not an image")
+    for number, box in enumerate(boxes[:4], 1):
+        if number > 1:
+            with page.expect_response(re.compile("preview.jpg")):
+                page.get_by_label(f"Photo {number}").check()
+        draw_box(page, box["bbox"], (128, 128))
+        expect(page.get_by_label(f"Photo {number} (1 box)")).to_be_checked()
+    with page.expect_response(re.compile("preview.jpg")):
+        page.get_by_label("Photo 5 (0 boxes)").check()
+    [visitor] = [each for each in visitors._all.values() if each.photos]
+    for photo, box in zip(visitor.photos, boxes[:4], strict=False):
+        assert [128 * v for v in photo.boxes[0][1:5]] == pytest.approx(box["bbox"], abs=2)
+    page.get_by_label("Class name").fill("<i>nut</i>")
+    look_at(page, "teach-drawing")
+    press(page, "Learn from these boxes")
+    expect(reports).to_contain_text("Learned <i>nut</i> as task-4")
+    page.locator("input[aria-label='number input for Threshold']:visible").fill("0.1")
+    expect(page.locator("#trial-tables")).to_contain_text("<i>nut</i>")  # in the fifth photo
+    look_at(page, "teach")
+
     with page.expect_download() as download:
-        page.locator("#download a[download]").click()
+        press(page, "Download your model")
     zipfile.ZipFile(download.value.path()).extractall(tmp_path)
-    assert list(hf_iod.evaluate(tmp_path / "model", data)["per_class"]) == ["hexagon"]
+    assert hf_iod.info(tmp_path / "model")["classes"][-2:] == ["cog", "<i>nut</i>"]
     assert snapshot(folder / "model") == before
 
-
-def test_with_no_model_it_serves_and_extends_the_bases_classes(base, folder, tmp_path):
-    served = Served(None, base)
-    image = str(folder / "data" / "train" / "train-0000.jpg")
-    assert "hexagon" in views.detections(served.model("base"), image, 0.05, False)[1]
-    archive = Path(shutil.make_archive(tmp_path / "data", "zip", folder / "data"))
-    assert NAME in served.teach_copy(archive, tmp_path, image_size=96, adapt="never")["classes"]
+    monkeypatch.setattr(visitors_module, "KEPT_SECONDS", 0)
+    press(page, "Download your model")
+    expect(status).to_contain_text("kept for an hour")
+    expect(reports).to_be_hidden()

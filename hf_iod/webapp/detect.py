@@ -1,0 +1,48 @@
+"""The Detect tab: one revision's detections, or two side by side."""
+
+from typing import Any
+
+import gradio as gr
+
+from hf_iod.options import DEFAULT_THRESHOLD
+from hf_iod.webapp.pictures import RAW_INPUTS, picture_input, results, threshold_input
+from hf_iod.webapp.served import Served
+
+_NONE = "nothing"
+
+
+def detect_tab(served: Served) -> None:
+    def detect(upload: Any, first: str, second: str, threshold: Any, unknown: bool) -> Any:
+        models = {name: served.model(name) for name in (first, second) if name in revisions}
+        return results(models, upload, threshold, unknown)
+
+    revisions, opening = served.revisions, served.examples.pictures[0]
+    shown = detect({"path": opening}, revisions[-1], _NONE, DEFAULT_THRESHOLD, True)
+    with gr.Row(elem_classes="detect-row"):
+        with gr.Column(scale=1):
+            picture = picture_input(served.examples.pictures, "detect", opening)
+            with gr.Column(elem_classes="controls"):
+                with gr.Row(visible=len(revisions) > 1):
+                    first = _choice("Revision", revisions, revisions[-1])
+                    second = _choice("Compare with", [_NONE, *revisions], _NONE)
+                threshold = threshold_input()
+                unknown = gr.Checkbox(True, label="Show unknown objects (dashed)")
+        with gr.Column(scale=2):
+            figures = gr.HTML(shown[0], elem_id="detect-figures")
+            tables = gr.HTML(shown[1], elem_id="detect-tables", elem_classes="tables")
+    inputs: list[Any] = [picture, first, second, threshold, unknown]
+    gr.on(
+        [control.change for control in inputs],
+        detect,
+        inputs,
+        [figures, tables],
+        show_progress_on=figures,
+        show_progress="minimal",
+        concurrency_limit=2,
+        api_name="detect",
+        **RAW_INPUTS,
+    )
+
+
+def _choice(label: str, choices: list[str], value: str) -> gr.Dropdown:
+    return gr.Dropdown(choices, value=value, label=label, filterable=False, min_width=120)
