@@ -15,12 +15,12 @@ from hf_iod.data.records import Box
 from hf_iod.detections import CORNERS
 from hf_iod.errors import DatasetError
 from hf_iod.modeling.base import IncrementalDetector
+from hf_iod.options import DEFAULT_THRESHOLD
 from hf_iod.webapp import views
 from hf_iod.webapp.pictures import SHOWN_WH, detect, fitted, open_upload
 from hf_iod.webapp.visitors import Photo, Visitor, Visitors
 
 MAX_PHOTOS = 24
-_SUGGESTION_THRESHOLD = 0.3
 _PREVIEW_WH = 900, 560  # the canvas never shrinks a photo to the screen's height
 _COLOUR = 255, 200, 0
 QUIET: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
@@ -39,7 +39,7 @@ class Drawing:
         upload = gr.UploadButton("Add photos", file_count="multiple")
         self.notice = gr.HTML(elem_id="drawing-notice", elem_classes="notice")
         with gr.Column(visible=False) as self.canvas:
-            self.chosen = gr.Radio([], show_label=False, elem_id="photos")
+            self.chosen = gr.Radio([], label="Photo", show_label=False, elem_id="photos")
             self.annotator = image_annotator(
                 show_label=False,
                 image_type="filepath",
@@ -56,6 +56,7 @@ class Drawing:
                 show_share_button=False,
                 elem_id="annotator",
             )
+            gr.Markdown("With the hand, select a box to move, resize or delete it.")
             suggest = gr.Button("Suggest boxes to correct", size="md")
         self.name = gr.Textbox(label="Class name", placeholder="raccoon", max_lines=1)
         self.outputs = [self.notice, self.chosen, self.canvas, self.annotator]
@@ -113,7 +114,7 @@ class Drawing:
         if not (visitor := self.visitors.find(token)) or index not in range(len(visitor.photos)):
             return self.show(token)
         photo, model, name = visitor.photos[index or 0], self.model_of(visitor), clean_name(name)
-        found = detect(model, photo.preview, _SUGGESTION_THRESHOLD, unknown=True)
+        found = detect(model, photo.preview, DEFAULT_THRESHOLD, unknown=True)
         if name in model.history.manifest.classes:
             found = found.select(found.labels == name)
         if not len(found.labels):

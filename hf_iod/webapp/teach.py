@@ -36,12 +36,13 @@ class TeachTab:
         self.served, self.visitors, self.token = served, visitors, token
         self._open = lru_cache(2)(lambda *source: open_model(*source).to(served.device))
         self.tasks_shown = gr.State(0)
+        self.retry = gr.State(0)  # changes with the model, unless the trial picture does
         gr.Markdown("Each task is added to your own copy. The model served here does not change.")
         self._lay_out_data()
         self._lay_out_progress()
         self._lay_out_trial()
         self.state: list[Any] = [self.token, self.status, self.cancel, self.timer, self.reports]
-        self.state += [self.trial, self.tasks_shown, self.picture]
+        self.state += [self.trial, self.tasks_shown, self.picture, self.retry]
         self._listen(app)
 
     def _lay_out_data(self) -> None:
@@ -100,7 +101,7 @@ class TeachTab:
         self.reset.click(self.on_reset, who, state, **QUIET)
         self.reports.change(None, js=_SHOW_LAST_REPORT, **QUIET)
         gr.on(
-            [self.picture.change, self.threshold.change, self.tasks_shown.change],
+            [self.picture.change, self.threshold.change, self.retry.change],
             self.try_it,
             [self.token, self.picture, self.threshold],
             [self.figures, self.tables],
@@ -143,6 +144,8 @@ class TeachTab:
             values[self.trial] = gr.Column(visible=bool(reports))
             if visitor and visitor.trial:
                 values[self.picture] = str(visitor.trial)
+            else:
+                values[self.retry] = len(reports)
         return values
 
     def on_drawn(self, token: str, shown: int, name: str, schedule: str) -> dict[Any, Any]:

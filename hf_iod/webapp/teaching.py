@@ -25,6 +25,7 @@ _SHELL_ADVICE = ", or pass --skip-bad to go on without those files"
 
 
 def teach_archive(served: Served, visitor: Visitor, archive: Path, quick: bool) -> Report:
+    visitor.trial = None
     with tempfile.TemporaryDirectory(dir=visitor.home) as data:
         try:
             unpack(archive, Path(data))

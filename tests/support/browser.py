@@ -34,11 +34,16 @@ def open_tab(page, name):
     page.get_by_role("tab", name=name).click()
 
 
+def show_photo(page, number):
+    with page.expect_response(lambda response: "preview.jpg" in response.url):
+        page.get_by_label(f"Photo {number}").check()
+
+
 def draw_box(page, box_xywh, size_wh):
     """On a photo that is narrower than the canvas, which then shows it centred and unscaled."""
     canvas = page.locator("#annotator canvas")
     expect(canvas).to_have_attribute("height", str(size_wh[1]))
-    canvas.scroll_into_view_if_needed()
+    canvas.evaluate("element => element.scrollIntoView({block: 'center'})")
     area, (x, y, w, h) = canvas.bounding_box(), box_xywh
     left, top = area["x"] + (area["width"] - size_wh[0]) / 2 + x, area["y"] + y
     page.mouse.move(left, top)

@@ -11,7 +11,16 @@ import hf_iod
 from hf_iod.data.shapes import write_shapes
 from hf_iod.webapp import teaching
 from hf_iod.webapp import visitors as visitors_module
-from tests.support.browser import NAME, choose, draw_box, hand_over, look_at, open_tab, press
+from tests.support.browser import (
+    NAME,
+    choose,
+    draw_box,
+    hand_over,
+    look_at,
+    open_tab,
+    press,
+    show_photo,
+)
 from tests.support.tools import snapshot
 
 
@@ -99,22 +108,25 @@ def test_two_tasks_through_a_cancel_a_reload_and_expiry(
     chooser.value.set_files(sorted((photos / "train").iterdir()))
     expect(page.locator("#drawing-notice")).to_contain_text("coco.json: not an image")
     for number, box in enumerate(boxes[:4], 1):
-        if number > 1:
-            with page.expect_response(re.compile("preview.jpg")):
-                page.get_by_label(f"Photo {number}").check()
         draw_box(page, box["bbox"], (128, 128))
         expect(page.get_by_label(f"Photo {number} (1 box)")).to_be_checked()
-    with page.expect_response(re.compile("preview.jpg")):
-        page.get_by_label("Photo 5 (0 boxes)").check()
+        show_photo(page, number + 1)
     [visitor] = [each for each in visitors._all.values() if each.photos]
     for photo, box in zip(visitor.photos, boxes[:4], strict=False):
         assert [128 * v for v in photo.boxes[0][1:5]] == pytest.approx(box["bbox"], abs=2)
+    draw_box(page, (20, 20, 60, 60), (128, 128))
+    expect(page.get_by_label("Photo 5 (1 box)")).to_be_checked()
+    page.get_by_label("Drag boxes").click()
+    page.locator("#annotator canvas").click()
+    page.get_by_label("Remove box").click()
+    expect(page.get_by_label("Photo 5 (0 boxes)")).to_be_checked()
     page.get_by_label("Class name").fill("<i>nut</i>")
     look_at(page, "teach-drawing")
     press(page, "Learn from these boxes")
     expect(reports).to_contain_text("Learned <i>nut</i> as task-4")
     page.locator("input[aria-label='number input for Threshold']:visible").fill("0.1")
     expect(page.locator("#trial-tables")).to_contain_text("<i>nut</i>")  # in the fifth photo
+    expect(page.locator("#trial-figures .pending")).to_have_count(0)
     look_at(page, "teach")
 
     with page.expect_download() as download:

@@ -57,6 +57,7 @@ def test_an_installed_copy_uploads_a_space_that_starts(hub, model_id, shapes, tm
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     env = os.environ | {"GRADIO_SERVER_PORT": str(port), "PYTHONUNBUFFERED": "1"}
+    env["TMPDIR"] = str(tmp_path)
     with subprocess.Popen(
         [sys.executable, "app.py"], cwd=space, env=env, stdout=subprocess.PIPE, text=True
     ) as app:
