@@ -19,7 +19,7 @@ def demo(model: PathLike | None = None, **options: Any) -> None:
     settings = DemoOptions.parse(options)
     if settings.port:
         _require_free(settings.port)
-    served = Served(model, device=settings.device)
+    served = Served(model, device=settings.device, precision=settings.precision)
     with closing(Visitors()) as visitors:
         app = build_app(served, visitors if settings.teach else None)
         launch(app, server_name=_HOST, server_port=settings.port, prevent_thread_lock=True)

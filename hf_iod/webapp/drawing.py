@@ -14,10 +14,10 @@ from hf_iod.data.checker import clean_name
 from hf_iod.data.records import Box
 from hf_iod.detections import CORNERS
 from hf_iod.errors import DatasetError
-from hf_iod.modeling.base import IncrementalDetector
+from hf_iod.inference.predictor import Predictor
 from hf_iod.options import DEFAULT_THRESHOLD
 from hf_iod.webapp import views
-from hf_iod.webapp.pictures import SHOWN_WH, detect, fitted, open_upload
+from hf_iod.webapp.pictures import RAW_INPUTS, SHOWN_WH, detect, fitted, open_upload
 from hf_iod.webapp.visitors import Photo, Visitor, Visitors
 
 MAX_PHOTOS = 24
@@ -33,7 +33,7 @@ class Drawing:
         self,
         visitors: Visitors,
         token: gr.BrowserState,
-        model_of: Callable[[Visitor], IncrementalDetector],
+        model_of: Callable[[Visitor], Predictor],
     ) -> None:
         self.visitors, self.token, self.model_of = visitors, token, model_of
         upload = gr.UploadButton("Add photos", file_count="multiple")
@@ -69,9 +69,9 @@ class Drawing:
         )
 
     def keep_on(self, listener: Callable[..., Any]) -> Any:
-        """Store the boxes on that event. Its last change may still be on its way at a click."""
-        in_order = {"concurrency_id": "boxes", "trigger_mode": "always_last"}
-        return listener(self.keep, [self.token, self.annotator], self.chosen, **in_order, **QUIET)
+        """Store the boxes on that event. At a click, the last change may not have arrived."""
+        inputs, settings = [self.token, self.annotator], RAW_INPUTS | QUIET
+        return listener(self.keep, inputs, self.chosen, concurrency_id="boxes", **settings)
 
     def add(self, token: str, paths: list[str]) -> list[Any]:
         visitor, problems = self.visitors.find_or_add(token), []
@@ -105,8 +105,9 @@ class Drawing:
         if not (drawn and (visitor := self.visitors.find(token))):
             return gr.skip()
         for photo in visitor.photos:
-            if photo.preview.stem == Path(drawn["image"]).stem:
-                _set_boxes(photo, [[box[key] for key in CORNERS] for box in drawn["boxes"]])
+            if photo.preview.stem == Path(drawn["image"]["path"]).stem:
+                boxes = self.annotator.preprocess_boxes(drawn["boxes"])  # in the preview's pixels
+                _set_boxes(photo, [[box[key] for key in CORNERS] for box in boxes])
         return gr.update(choices=_choices(visitor))
 
     def suggest(self, token: str, index: int | None, name: str) -> list[Any]:
@@ -115,7 +116,7 @@ class Drawing:
             return self.show(token)
         photo, model, name = visitor.photos[index or 0], self.model_of(visitor), clean_name(name)
         found = detect(model, photo.preview, DEFAULT_THRESHOLD, unknown=True)
-        if name in model.history.manifest.classes:
+        if name in model.classes:
             found = found.select(found.labels == name)
         if not len(found.labels):
             return self.show(token, index, "The model has no box to suggest here. Draw them.")

@@ -17,8 +17,8 @@ from hf_iod.detections import UNKNOWN, Detections
 from hf_iod.display.pictures import colour_of
 from hf_iod.errors import DatasetError
 from hf_iod.images import load_image
-from hf_iod.inference.detection import detect_in_image
-from hf_iod.modeling.base import IncrementalDetector
+from hf_iod.inference.options import DetectOptions
+from hf_iod.inference.predictor import Predictor
 from hf_iod.options import DEFAULT_THRESHOLD
 from hf_iod.webapp import views
 
@@ -54,12 +54,12 @@ def threshold_input() -> gr.Slider:
     return gr.Slider(0, 1, DEFAULT_THRESHOLD, step=0.01, label="Threshold")
 
 
-def detect(model: IncrementalDetector, path: Path, threshold: float, unknown: bool) -> Detections:
-    return detect_in_image(model, path, threshold, unknown)
+def detect(model: Predictor, path: Path, threshold: float, unknown: bool) -> Detections:
+    return model.detect(path, DetectOptions(threshold=threshold, unknown=unknown))
 
 
 def results(
-    models: Mapping[str, IncrementalDetector],
+    models: Mapping[str, Predictor],
     upload: Mapping[str, Any] | None,
     threshold: object,
     unknown: bool,
@@ -75,7 +75,7 @@ def results(
     lowest = min(max(threshold, 0), 1) if isinstance(threshold, int | float) else DEFAULT_THRESHOLD
     source, figures, tables = _data_url(image), [], []
     for title, model in models.items():
-        found, classes = detect(model, path, lowest, unknown), model.history.manifest.classes
+        found, classes = detect(model, path, lowest, unknown), model.classes
         heading = f"<b>{escape(title)}</b>: {len(found.labels) or 'nothing'} found"
         figures.append(_figure(source, image.size, found, classes, heading))
         tables.append(

@@ -4,12 +4,12 @@ import os
 from functools import lru_cache
 
 from hf_iod.devices import resolve_device
-from hf_iod.experiments.start import new_model
+from hf_iod.experiments.new_model import new_model
 from hf_iod.hub.history import History
 from hf_iod.hub.loading import open_history
+from hf_iod.inference.predictor import Predictor
 from hf_iod.methods import DEFAULT_METHOD, parse_options
 from hf_iod.methods.auto import model_of
-from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.options import DEFAULT_BASE
 from hf_iod.webapp.examples import Examples
 
@@ -21,9 +21,13 @@ class Served:
     """With no `source`, it serves the base's own classes."""
 
     def __init__(
-        self, source: str | os.PathLike[str] | None, base: str = DEFAULT_BASE, device: str = "auto"
+        self,
+        source: str | os.PathLike[str] | None,
+        base: str = DEFAULT_BASE,
+        device: str = "auto",
+        precision: str = "auto",
     ) -> None:
-        self.device = resolve_device(device)
+        self.device, self.precision = resolve_device(device), precision
         if source:
             self.history: History = open_history(source, None)
         else:
@@ -34,6 +38,8 @@ class Served:
         self.model(self.revisions[-1])  # a broken model should stop the start, not a visitor
         self.examples = Examples(source, self.history.manifest.classes)
 
-    def _open(self, revision: str) -> IncrementalDetector:
-        history = self.history if revision == BASE_ONLY else self.history.until(revision)
-        return model_of(history).to(self.device)
+    def load(self, history: History) -> Predictor:
+        return Predictor(model_of(history).to(self.device), precision=self.precision)
+
+    def _open(self, revision: str) -> Predictor:
+        return self.load(self.history if revision == BASE_ONLY else self.history.until(revision))

@@ -8,8 +8,8 @@ from typing import Any
 import gradio as gr
 
 from hf_iod.errors import DatasetError, HfIodError
-from hf_iod.methods.auto import open_model
-from hf_iod.modeling.base import IncrementalDetector
+from hf_iod.hub.loading import read_history
+from hf_iod.inference.predictor import Predictor
 from hf_iod.webapp import teaching, views
 from hf_iod.webapp.archive import LIMITS
 from hf_iod.webapp.drawing import QUIET, Drawing
@@ -34,8 +34,9 @@ class TeachTab:
         self, served: Served, visitors: Visitors, app: gr.Blocks, token: gr.BrowserState
     ) -> None:
         self.served, self.visitors, self.token = served, visitors, token
-        self._open = lru_cache(2)(lambda *source: open_model(*source).to(served.device))
-        self.tasks_shown = gr.State(0)
+        self._open = lru_cache(2)(lambda *source: served.load(read_history(*source)))
+        # Kept by the page, which may miss an answer when its connection drops.
+        self.tasks_shown = gr.Number(0, visible="hidden")
         self.retry = gr.State(0)  # changes with the model, unless the trial picture does
         gr.Markdown("Each task is added to your own copy. The model served here does not change.")
         self._lay_out_data()
@@ -115,7 +116,7 @@ class TeachTab:
         zipped = self.download.click(self.on_download, who, [file, *state], **QUIET)
         zipped.then(None, file, js=_SAVE_FILE, **QUIET)
 
-    def model_of(self, visitor: Visitor) -> IncrementalDetector:
+    def model_of(self, visitor: Visitor) -> Predictor:
         if not visitor.reports:
             return self.served.model(self.served.revisions[-1])
         return self._open(visitor.folder, visitor.reports[-1]["revision"])
@@ -149,6 +150,9 @@ class TeachTab:
         return values
 
     def on_drawn(self, token: str, shown: int, name: str, schedule: str) -> dict[Any, Any]:
+        if token != NO_TOKEN and not self.visitors.find(token):  # its photos went with it
+            return self.refresh(token, shown)
+
         def plan(visitor: Visitor) -> Callable[[], Report]:
             corpus = teaching.drawn_corpus(visitor.photos, name)
             return partial(teaching.teach_drawn, self.served, visitor, corpus, schedule == "Quick")

@@ -94,5 +94,5 @@ def _learn(served: Served, folder: Path, corpus: Corpus, **options: Any) -> Repo
                 "model can only be taught new classes."
             )
         options["update"] = corpus.classes
-    report = learn(corpus, folder, device=served.device.type, **options)
+    report = learn(corpus, folder, device=served.device.type, precision=served.precision, **options)
     return report | {"updated": "update" in options}

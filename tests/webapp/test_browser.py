@@ -139,3 +139,4 @@ def test_two_tasks_through_a_cancel_a_reload_and_expiry(
     press(page, "Download your model")
     expect(status).to_contain_text("kept for an hour")
     expect(reports).to_be_hidden()
+    look_at(page, "teach-expired")
