@@ -143,6 +143,8 @@ def test_offline_once_cached(hub, model, shapes, repo_id):
     AutoModelForObjectDetection.from_pretrained(repo_id)
     program = f"""
 import hf_iod, transformers
+from hf_iod.webapp.examples import Examples
+assert Examples("{repo_id}", []).pictures
 detect = transformers.pipeline("object-detection", model="{repo_id}", revision="task-1")
 print(len(detect.model.config.id2label), len(hf_iod.predict("{repo_id}", "{shapes}/test")))
 try:
