@@ -14,6 +14,7 @@ from torchvision.transforms.v2.functional import to_pil_image
 from hf_iod.console import is_main_process, say
 from hf_iod.data.parsing import flag, read_yaml
 from hf_iod.data.reading import read_corpus
+from hf_iod.data.records import Corpus
 from hf_iod.data.splits import subsample
 from hf_iod.display.benchmark_report import FILES, RESULTS, write_results
 from hf_iod.display.pictures import labels_sheet
@@ -25,7 +26,7 @@ from hf_iod.experiments.protocols import make_plan
 from hf_iod.experiments.results import Results, mean_results, results_of
 from hf_iod.experiments.start import Start, find_start
 from hf_iod.experiments.tasks import Evaluation, TaskPlan, TaskRunner
-from hf_iod.experiments.unseen import ImageDigests
+from hf_iod.experiments.unseen import ImageDigests, unseen
 from hf_iod.hub.folder import holds_model
 from hf_iod.hub.manifest import Task
 from hf_iod.options import name_of
@@ -78,7 +79,7 @@ def benchmark(*data: Any, **options: Any) -> Results:
     for note in plan.notes:
         say(note)
     described = {"data": [str(s) for s in sources], **own.model_dump(exclude={"config", "seeds"})}
-    results = [_run(plan, start, folder, described) for folder, start in starts.items()]
+    results = [_run(plan, corpora[0], start, folder, described) for folder, start in starts.items()]
     if not own.seeds:
         return results[0]
     means = mean_results(results, own.seeds)
@@ -107,13 +108,15 @@ def _start(folder: Path, given: dict[str, Any]) -> Start:
     return start
 
 
-def _run(plan: Plan, start: Start, path: Path, described: dict[str, Any]) -> Results:
+def _run(
+    plan: Plan, corpus: Corpus, start: Start, path: Path, described: dict[str, Any]
+) -> Results:
     out, done = OutputFolder(path), start.history.manifest.tasks if start.history else []
     earlier = json.loads((path / RESULTS).read_text()) if done and (path / RESULTS).exists() else {}
     seconds = {task["revision"]: task["seconds"] for task in earlier.get("tasks", [])}
     with learning_run(path / "model", start.options) as run:
         runner = TaskRunner(start.model(), path / "model", start.options, run, ImageDigests())
-        model, tasks = runner.model, _task_plans(plan, runner.digests)
+        model, tasks = runner.model, _task_plans(plan, corpus, runner.digests)
         if done and not _is_same_run(done, tasks, runner, plan, path):
             raise OptionError(f"--resume: the run in '{path}' had other data, tasks or options.")
         if kept := set(model.history.manifest.base_classes).intersection(chain(*plan.classes)):
@@ -137,11 +140,10 @@ def _run(plan: Plan, start: Start, path: Path, described: dict[str, Any]) -> Res
     return results()
 
 
-def _task_plans(plan: Plan, digests: ImageDigests) -> list[TaskPlan]:
+def _task_plans(plan: Plan, corpus: Corpus, digests: ImageDigests) -> list[TaskPlan]:
     """Every task's training images count as seen from task 1 on, so `evaluate` agrees with it."""
     seen, tasks = [*chain(*plan.train), *plan.set_aside], list[TaskPlan]()
-    trained = set(digests.of(seen))
-    fresh = [s for s, d in zip(plan.test, digests.of(plan.test), strict=True) if d not in trained]
+    fresh = unseen(plan.test, corpus, None, digests, digests.of(seen))
     if copies := len(plan.test) - len(fresh):
         say(f"{copies} held-out images are not scored: they are copies of training images.")
     for names, train in zip(plan.classes, plan.train, strict=True):

@@ -2,14 +2,15 @@
 
 import re
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import Linear, LoraLayer
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
-from hf_iod.detectors.linear import fast_linear
 from hf_iod.errors import ModelError
 
 
@@ -29,13 +30,13 @@ class MergingLinear(Linear):
         merged = _merge(base.weight, down, up)
         if up.requires_grad:
             return _MergedLinearFunction.apply(x, down, up, merged, base.bias)
-        return fast_linear(x, merged, base.bias)
+        return linear(x, merged, base.bias)
 
 
 @torch.no_grad()
 def _merge(weight: Tensor, down: Tensor, up: Tensor) -> Tensor:
     with torch.autocast(weight.device.type, enabled=False):
-        return fast_linear(up, down.T).add_(weight)
+        return torch.addmm(weight, up, down)
 
 
 class _MergedLinearFunction(torch.autograd.Function):
@@ -46,15 +47,15 @@ class _MergedLinearFunction(torch.autograd.Function):
         ctx: Any, x: Tensor, down: Tensor, up: Tensor, merged: Tensor, bias: Tensor | None
     ) -> Tensor:
         ctx.save_for_backward(x, down, up, merged)
-        return fast_linear(x, merged, bias).detach()  # as a view, it could not be changed later
+        return linear(x, merged, bias).detach()  # as a view, it could not be changed later
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, down, up, merged = (tensor.to(gradient.dtype) for tensor in ctx.saved_tensors)
         inputs, errors = x.flatten(0, -2), gradient.flatten(0, -2)
-        of_x = fast_linear(errors, merged.T).view(x.shape) if ctx.needs_input_grad[0] else None
-        of_down = fast_linear(fast_linear(up.T, errors), inputs.T)
-        of_up = fast_linear(fast_linear(down, inputs), errors.T).T
+        of_x = (errors @ merged).view(x.shape) if ctx.needs_input_grad[0] else None
+        of_down = (errors @ up).T @ inputs
+        of_up = errors.T @ (inputs @ down.T)
         return of_x, of_down, of_up, None, None
 
 
@@ -85,6 +86,15 @@ def add_lora(
         if not gated and type(layer) is Linear:
             layer.__class__ = MergingLinear
     return layers
+
+
+def by_layer(paths: Iterable[str]) -> list[list[str]]:
+    """The paths of projections, grouped by the numbered layer that they lie in."""
+    groups: dict[str, list[str]] = {}
+    for path in paths:
+        layer = re.match(r".*\.\d+\.", path)
+        groups.setdefault(layer[0] if layer else path, []).append(path)
+    return list(groups.values())
 
 
 def lora_parameters(module: nn.Module) -> list[nn.Parameter]:

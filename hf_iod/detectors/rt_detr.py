@@ -1,5 +1,6 @@
 """RT-DETR and RT-DETRv2: two stages, on a square image."""
 
+from itertools import count
 from typing import Any
 
 from torch import Tensor, nn
@@ -18,14 +19,16 @@ class RtDetr(Transformer):
         for module in network.modules():
             if hasattr(module, "eval_size"):
                 module.eval_size = None
+        strides, queries = network.config.feat_strides, network.config.num_queries
+        self.min_side = next(
+            side for side in count(32, 32) if sum((side // s) ** 2 for s in strides) >= queries
+        )
 
     def check_image_size(self, longest_side: int) -> None:
-        config = self.network.config
-        proposals = sum((longest_side // stride) ** 2 for stride in config.feat_strides)
-        if longest_side % 32 or proposals < config.num_queries:
+        if longest_side % 32 or longest_side < self.min_side:
             raise OptionError(
                 f"--image-size {longest_side}: this base needs a multiple of 32 that is large "
-                f"enough for {config.num_queries} proposals."
+                f"enough for {self.network.config.num_queries} proposals."
             )
 
     def proposal_heads(self) -> tuple[nn.Module, nn.Module]:

@@ -6,7 +6,8 @@ stub and the hooks need travels in a context variable, so threads can share a mo
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import chain
@@ -109,6 +110,7 @@ class Transformer(nn.Module):
         r".*\.(encoder|decoder)\..*layers\.\d+\.(self_attn|encoder_attn|mlp)\.(\w+|layers\.\d)"
     )
     trained_whole: bool = False  # set where no weight is pretrained
+    min_side: int = 32  # of an image that the network can run on
 
     def __init__(self, network: Any) -> None:
         super().__init__()
@@ -162,6 +164,17 @@ class Transformer(nn.Module):
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode: frozen parameters would not stop BatchNorm from moving."""
         return super().train(False)
+
+    @contextmanager
+    def with_dropout(self) -> Iterator[None]:
+        """Training mode for the attention layers alone, which hold the dropout and no BatchNorm."""
+        layers = [layer for layer in self.modules() if hasattr(layer, "self_attn")]
+        try:
+            for layer in layers:
+                layer.train()
+            yield
+        finally:
+            self.eval()
 
     def fork(self) -> Self:
         """A copy that shares every weight, ready for adapters of its own."""

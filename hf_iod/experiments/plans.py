@@ -23,6 +23,7 @@ class Plan:
     ap: str = "voc"
     unknown: bool = False
     notes: list[str] = field(default_factory=list)
+    plain: bool = False  # score the best 100 (query, class) pairs, with no post-processing
     score_last_only: bool = False
     set_aside: Sequence[Sample] = ()  # the whole training split, where a task may use less
 

@@ -32,15 +32,17 @@ def make_plan(
     if name and holdout is not None:
         raise OptionError("A protocol has its own held-out images; leave out --holdout.")
     if name == "m-owodb":
-        return _m_owodb(corpora, options.published_test_list)
-    corpus = merged(corpora)
-    if name == "s-owodb":
-        return _s_owodb(corpus)
-    assert spec is not None
-    splits = train_split and resolve_splits(corpus, train_split)
-    if name is None:
-        return _plain(corpus, split_classes(spec, corpus.classes), splits, holdout=holdout)
-    return _INCREMENTAL[name](corpus, spec, splits)
+        plan = _m_owodb(corpora, options.published_test_list)
+    elif name == "s-owodb":
+        plan = _s_owodb(merged(corpora))
+    else:
+        assert spec is not None
+        corpus = merged(corpora)
+        splits = train_split and resolve_splits(corpus, train_split)
+        if name is None:
+            return _by_class(corpus, split_classes(spec, corpus.classes), splits, holdout=holdout)
+        plan = _INCREMENTAL[name](corpus, spec, splits)
+    return replace(plan, plain=True)
 
 
 def _parse(options: BenchmarkOptions) -> tuple[str | None, TaskSpec | None]:
@@ -62,7 +64,7 @@ def _parse(options: BenchmarkOptions) -> tuple[str | None, TaskSpec | None]:
     return name, spec
 
 
-def _plain(
+def _by_class(
     corpus: Corpus,
     classes: list[list[str]],
     splits: list[str] | None,
@@ -99,12 +101,12 @@ def _voc(corpus: Corpus, spec: TaskSpec, splits: list[str] | None) -> Plan:
         corpus = voc_2007
     if not splits and "test" in corpus.splits:
         splits = resolve_splits(corpus, ["trainval"])
-    return _plain(corpus, split_classes(spec, class_lists.VOC), splits)
+    return _by_class(corpus, split_classes(spec, class_lists.VOC), splits)
 
 
 def _coco(corpus: Corpus, spec: TaskSpec, splits: list[str] | None) -> Plan:
     _require(corpus, class_lists.COCO, "COCO")
-    return _plain(corpus, split_classes(spec, class_lists.COCO), splits, "coco")
+    return _by_class(corpus, split_classes(spec, class_lists.COCO), splits, "coco")
 
 
 def _coco_cl_detr(corpus: Corpus, spec: TaskSpec, splits: list[str] | None) -> Plan:
@@ -131,7 +133,7 @@ def _tt100k(corpus: Corpus, spec: TaskSpec, splits: list[str] | None) -> Plan:
         )
     frequent = sorted(counts, key=lambda name: (-counts[name], name))[:TT100K_CLASSES]
     corpus = _filtered(corpus, lambda sample: sample.only(frequent).boxes)
-    return _plain(corpus, split_classes(spec, frequent), splits)
+    return _by_class(corpus, split_classes(spec, frequent), splits)
 
 
 def _open_world(corpus: Corpus, split: str, names: dict[str, str]) -> list[Sample]:

@@ -1,4 +1,5 @@
-"""A transformer with one LoRA set, and a class head on its proposals if it has any."""
+"""A transformer with one LoRA set, and a class head on its proposals if it has any; and the
+model that is one such path with one class head."""
 
 from dataclasses import replace
 
@@ -6,8 +7,12 @@ from torch import Tensor, nn
 
 from hf_iod.detectors.adapters import add_lora
 from hf_iod.detectors.transformer import Queries, Transformer
+from hf_iod.hub.manifest import Task
+from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.modeling.features import Features
 from hf_iod.modeling.heads import GrowingHead
+from hf_iod.modeling.logits import unknown_logit
+from hf_iod.modeling.outputs import IncrementalOutput
 
 
 class AdaptedPath(nn.Module):
@@ -41,3 +46,22 @@ class AdaptedPath(nn.Module):
     def grow(self, classes: int) -> None:
         if self.proposal_head:
             self.proposal_head.grow(classes, self.transformer.proposal_weight())
+
+
+class AdaptedPathDetector(IncrementalDetector):
+    """A subclass's `build` makes `path` and `head`."""
+
+    path: AdaptedPath
+    head: GrowingHead
+
+    def grow(self, number: int, task: Task) -> None:
+        self.head.grow(len(task.classes))
+        self.path.grow(len(task.classes))
+
+    def adapted_paths(self) -> list[nn.Module]:
+        return [self.path]
+
+    def detect(self, features: Features, unknown: bool = False) -> IncrementalOutput:
+        queries = self.path.read(features)
+        logits = self.head(queries.hidden)
+        return self.output_of(logits, queries.boxes, unknown_logit(queries.objectness, logits))

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import torch
 
+from hf_iod.adapter_options import AdapterOptions
 from hf_iod.data.records import Sample
 from hf_iod.detectors.adapters import lora_parameters
 from hf_iod.detectors.transformer import Queries
 from hf_iod.modeling.adapted_path import AdaptedPath
 from hf_iod.modeling.heads import GrowingHead
-from hf_iod.options import AdapterOptions
 from hf_iod.training.batches import BatchLoader, Group
 from hf_iod.training.loop import Objective, Step
 from hf_iod.training.losses import Losses, set_loss, sum_losses
@@ -32,7 +32,7 @@ class PathObjective(Objective):
         self.path, self.head, self.loader, self.extra = path, head, loader, extra
 
     def forward(self, part: Sequence[Sample], step: Step) -> Losses:
-        count = self.loader.object_count(step.batch)
+        count = self.loader.object_count(step)
         losses = sum_losses(map(self._losses, self.loader.groups(part, step)), count)
         return losses | (self.extra(count, step) if self.extra else {})
 
@@ -61,7 +61,7 @@ def train_path(
     extra: Callable[[int, Step], Losses] | None = None,
 ) -> None:
     columns = data.columns(head.class_count - len(data.classes))
-    loader = BatchLoader(trainer.store, columns, path.transformer.maps_needed(), options.augment)
+    loader = BatchLoader(trainer.store, columns, path.transformer, options)
     heads = [p for each in filter(None, (head, path.proposal_head)) for p in each.parameters()]
     groups = [
         (lora_parameters(path) if with_adapters else [], options.lr),

@@ -10,8 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hf_iod.adapter_options import AdapterOptions
 from hf_iod.data.records import Sample
+from hf_iod.detectors.transformer import Transformer
 from hf_iod.prefetch import prefetch
+from hf_iod.training.augmentation import Augmentation, View
 from hf_iod.training.feature_store import CachedFeatures, Digests, FeatureStore
 from hf_iod.training.loop import Step
 
@@ -82,32 +85,33 @@ class BatchLoader:
         self,
         store: FeatureStore,
         columns: dict[str, int],
-        levels: int | None,
-        augment: bool,
+        transformer: Transformer,
+        options: AdapterOptions,
         live: bool = False,
     ) -> None:
-        self.store, self.columns, self.levels = store, columns, levels
-        self.augment, self.live = augment, live
-        self._digests = Digests()
+        self.store, self.columns, self._levels = store, columns, transformer.maps_needed()
+        self._augmentation = Augmentation(options, store.input_format, transformer.min_side)
+        self._as_pixels, self._digests = options.changes_images or live, Digests()
 
-    def object_count(self, samples: Sequence[Sample]) -> int:
-        return sum(b.name in self.columns and not b.crowd for s in samples for b in s.boxes)
+    def object_count(self, step: Step) -> int:
+        """In the whole batch."""
+        boxes = (box for sample in step.batch for box in self._labels(sample, step).boxes)
+        return sum(box.name in self.columns and not box.crowd for box in boxes)
 
     def groups(self, part: Sequence[Sample], step: Step) -> list[Group]:
-        as_pixels = self.augment or self.live
-        if as_pixels:
+        if self._as_pixels:
             loaded = list(prefetch(lambda sample: self._pixels(sample, step), part))
         else:
-            loaded = [self.features(sample).last_maps(self.levels) for sample in part]
+            loaded = [self.features(sample).last_maps(self._levels) for sample in part]
         by_shape = defaultdict(list)
         for sample, tensors in zip(part, loaded, strict=True):
             by_shape[tuple(tensor.shape for tensor in tensors)].append((sample, tensors))
-        groups = []
+        groups, device = [], self.store.run.device
         for members in by_shape.values():
             stacked = [torch.cat(level) for level in zip(*(t for _, t in members), strict=True)]
             samples = [sample for sample, _ in members]
-            targets = [target_of(sample, self.columns, self.store.run.device) for sample in samples]
-            inputs = (None, stacked[0]) if as_pixels else (stacked, None)
+            targets = [target_of(self._labels(s, step), self.columns, device) for s in samples]
+            inputs = (None, stacked[0]) if self._as_pixels else (stacked, None)
             groups.append(Group(samples, targets, *inputs))
         return groups
 
@@ -117,11 +121,12 @@ class BatchLoader:
     def features(self, sample: Sample) -> CachedFeatures:
         return self.store.features(sample, self._digests)
 
+    def _view(self, sample: Sample, step: Step) -> View:
+        return self._augmentation.view(sample, step.seed, step.batch.index(sample))
+
+    def _labels(self, sample: Sample, step: Step) -> Sample:
+        return self._view(sample, step).labels() if self._as_pixels else sample
+
     def _pixels(self, sample: Sample, step: Step) -> list[Tensor]:
-        form, size = self.store.input_format, None
-        if self.augment:  # one draw for the batch, so that its images can share a pass
-            size = form.augmented_size_wh(
-                *sample.size_wh, np.random.default_rng(step.seed).random()
-            )
-        pixels, _ = form.read(sample.image, size)
+        pixels = self._view(sample, step).pixels(self.store.input_format)
         return [self.store.pixel_values(pixels)[None]]

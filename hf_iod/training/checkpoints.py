@@ -64,7 +64,7 @@ class Checkpoints:
                 "--resume: the interrupted run had other data or options. Give the same ones, "
                 "or leave out --resume to start this task again."
             )
-        run.processes.wait_for_everyone()
+        run.wait_for_everyone()
 
     def of(self, stage_name: str) -> Checkpoint:
         return Checkpoint(self._root / self._key / f"{stage_name}.pt")

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from hf_iod.adapter_options import AdapterOptions
 from hf_iod.data.records import Sample
 from hf_iod.detectors.transformer import Queries
 from hf_iod.modeling.features import Features
-from hf_iod.options import AdapterOptions
 from hf_iod.training.batches import Sampler, Target, target_of
 from hf_iod.training.loop import Objective, Stage, Step, min_batch_size
 from hf_iod.training.losses import Losses, Matches, class_loss, match, sum_losses
@@ -53,7 +53,7 @@ class HeadObjective(Objective):
 
 def can_fix_queries(options: AdapterOptions, two_stage: bool) -> bool:
     """In a two-stage base, the queries depend on the first stage's head."""
-    return options.head_steps > 0 and not two_stage and not options.augment
+    return options.head_steps > 0 and not two_stage and not options.changes_images
 
 
 def train_head_alone(

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -76,13 +77,14 @@ def train(run: Run, objective: Objective, stage: Stage, checkpoint: Checkpoint, 
             scaler.update()
             objective.end_step()
             run.log({f"{stage.name}/{name}": value for name, value in losses.items()})
-            if run.is_main and ((index + 1) % run.options.checkpoint_every == 0):
-                checkpoint.save(index + 1, objective, stateful)
+            if (index + 1) % run.options.checkpoint_every == 0:
+                run.on_main(partial(checkpoint.save, index + 1, objective, stateful))
 
 
 def _distributed(objective: Objective, run: Run) -> Any:
     if run.world_size == 1:
         return objective
+    run.wait_for_everyone()  # DDP's own first exchange would not wait long
     # Alternating phases, and the layers that a family skips, leave some parameters unused.
     return DistributedDataParallel(objective, find_unused_parameters=True, broadcast_buffers=False)
 
@@ -110,6 +112,18 @@ def _require_finite(losses: dict[str, float], index: int, stage_name: str) -> No
             f"The loss is not finite at step {index + 1} of '{stage_name}': {listing}. "
             "Nothing was saved. Try --mixed-precision no, or a lower --lr if the method has one."
         )
+
+
+@contextmanager
+def frozen(parameters: list[nn.Parameter]) -> Iterator[None]:
+    """Leaves some of a stage's parameters out of a pass, and so out of that step's update."""
+    try:
+        for parameter in parameters:
+            parameter.requires_grad_(False)
+        yield
+    finally:
+        for parameter in parameters:
+            parameter.requires_grad_(True)
 
 
 @contextmanager

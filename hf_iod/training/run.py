@@ -2,6 +2,9 @@
 
 It uses Accelerate's `PartialState` and no `Accelerator`, whose precision is one setting for the
 whole process: a caller's own Accelerator, made before or after, is left alone.
+
+Only gradients travel through the launcher's process group, which under NCCL aborts a wait of ten
+minutes. All else goes through a Gloo group that waits for as long as the other process lives.
 """
 
 import os
@@ -9,15 +12,17 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from accelerate import PartialState
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
-from accelerate.utils import gather_object, parse_flag_from_env, reduce
+from accelerate.utils import parse_flag_from_env
 from filelock import FileLock, Timeout
-from torch import Tensor
+from torch import Tensor, distributed
 
 from hf_iod.devices import resolve_device
 from hf_iod.errors import OptionError
@@ -27,6 +32,7 @@ from hf_iod.training.cache import TensorCache
 
 T = TypeVar("T")
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_LONGEST_WAIT = timedelta(days=7)
 
 
 @dataclass
@@ -52,6 +58,16 @@ class Run:
         dtype = _DTYPES.get(self.precision)
         return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
 
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """For draws on the run's device. The generators are left as they were."""
+        accelerators = [] if self.device.type == "cpu" else [self.device]
+        with torch.random.fork_rng(accelerators, device_type=self.device.type):
+            torch.default_generator.manual_seed(seed)
+            for device in accelerators:
+                torch.get_device_module(device).manual_seed(seed)
+            yield
+
     def log(self, values: dict[str, float]) -> None:
         self.logged_steps += 1
         for tracker in self.trackers:
@@ -64,19 +80,32 @@ class Run:
     def gather(self, mine: list[T]) -> list[T]:
         """Every process's results for its `shard`, back in the order of the items."""
         count = self.world_size
-        parts = gather_object([mine]) if count > 1 else [mine]
+        parts = [mine] * count
+        if count > 1:
+            distributed.all_gather_object(parts, mine, group=_patient_group())
         return [parts[i % count][i // count] for i in range(sum(map(len, parts)))]
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
         """The sum over processes."""
         if self.world_size == 1:
             return tensor.detach()
-        return reduce(tensor.detach().to(self.device), "sum").to(tensor.device)
+        total = tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        distributed.all_reduce(total, group=_patient_group())
+        return total.to(tensor.device)
+
+    def wait_for_everyone(self) -> None:
+        if self.world_size > 1:
+            distributed.barrier(group=_patient_group())
 
     def on_main(self, action: Callable[[], object]) -> None:
         if self.is_main:
             action()
-        self.processes.wait_for_everyone()
+        self.wait_for_everyone()
+
+
+@cache
+def _patient_group() -> Any:
+    return distributed.new_group(backend="gloo", timeout=_LONGEST_WAIT)
 
 
 def plain_run(options: RunOptions | None = None) -> Run:
@@ -84,6 +113,8 @@ def plain_run(options: RunOptions | None = None) -> Run:
     options = options or RunOptions()
     on_cpus = options.device == "cpu" and "LOCAL_RANK" in os.environ
     processes = PartialState(on_cpus or parse_flag_from_env("ACCELERATE_USE_CPU"))
+    if processes.num_processes > 1:
+        _patient_group()  # made now, while no process is far ahead of another
     by_launcher = options.device == "auto" or processes.num_processes > 1
     return Run(
         processes, processes.device if by_launcher else resolve_device(options.device), options
@@ -101,7 +132,7 @@ def learning_run(model_folder: Path, options: RunOptions) -> Iterator[Run]:
             stack.enter_context(exclusive_use(model_folder))
             _clear_abandoned_features(run.scratch.parent)
             stack.callback(_clear_features, run.scratch)
-        run.processes.wait_for_everyone()
+        run.wait_for_everyone()
         features = Path(options.cache_dir or run.scratch / "features")
         run.cache = TensorCache(features, int(options.cache_gb * 2**30), run.world_size)
         for name in options.report_to or ():
@@ -111,7 +142,7 @@ def learning_run(model_folder: Path, options: RunOptions) -> Iterator[Run]:
                 stack.callback(tracker.finish)
                 run.trackers.append(tracker)
         yield run
-        run.processes.wait_for_everyone()
+        run.wait_for_everyone()
 
 
 def _precision(asked: str, device: torch.device) -> str:

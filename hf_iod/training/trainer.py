@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import nn
 
+from hf_iod.adapter_options import AdapterOptions
 from hf_iod.console import say
 from hf_iod.data.records import Sample
-from hf_iod.options import AdapterOptions
 from hf_iod.training.batches import Sampler
 from hf_iod.training.checkpoints import Checkpoints
+from hf_iod.training.cycle import Cycle
 from hf_iod.training.feature_store import FeatureStore
 from hf_iod.training.loop import Objective, Stage, min_batch_size, train
 from hf_iod.training.optimizers import ParameterGroups, adamw
@@ -57,11 +58,14 @@ class Trainer:
         groups: ParameterGroups,
         samples: Sequence[Sample],
         options: AdapterOptions,
+        cycle: Cycle | None = None,
     ) -> None:
         """The schedule on whole images, which is the same for every method with adapters."""
         sizes = [self.store.input_format.size_wh(*sample.size_wh) for sample in samples]
         shapes = [(math.ceil(w / 32), math.ceil(h / 32)) for w, h in sizes]
-        sampler = Sampler(shapes, max(options.batch_size, min_batch_size(self.run)), self.seed)
-        steps = math.ceil(options.epochs * max(sampler.steps_per_epoch, MIN_EPOCH_STEPS))
+        batch_size, cycle = max(options.batch_size, min_batch_size(self.run)), cycle or Cycle()
+        sampler, other = (Sampler(shapes, batch_size, self.seed + phase) for phase in range(2))
+        steps = cycle.steps_for(options.epochs * max(sampler.steps_per_epoch, MIN_EPOCH_STEPS))
         steps = min(steps, options.max_steps or steps)
-        self.fit(objective, Stage("training", sampler.over(samples), adamw(groups), steps))
+        batch_at = cycle.interleave(sampler.over(samples), other.over(samples))
+        self.fit(objective, Stage("training", batch_at, adamw(groups), steps))

@@ -2,7 +2,8 @@
 
 from typing import ClassVar, Literal
 
-from hf_iod.options import AdapterOptions, option
+from hf_iod.adapter_options import AdapterOptions
+from hf_iod.options import option
 
 
 class DualPathOptions(AdapterOptions):

@@ -7,12 +7,8 @@ from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
 from hf_iod.hub.manifest import Task
-from hf_iod.modeling.adapted_path import AdaptedPath
-from hf_iod.modeling.base import IncrementalDetector
-from hf_iod.modeling.features import Features
+from hf_iod.modeling.adapted_path import AdaptedPath, AdaptedPathDetector
 from hf_iod.modeling.heads import GrowingHead
-from hf_iod.modeling.logits import unknown_logit
-from hf_iod.modeling.outputs import IncrementalOutput
 
 
 class DualPathConfig(PreTrainedConfig):
@@ -38,7 +34,7 @@ class ClassGaussians(nn.Module):
         return self.mean[:, None] + noise.to(self.mean) @ self.factor.mT
 
 
-class DualPathDetector(IncrementalDetector):
+class DualPathDetector(AdaptedPathDetector):
     config_class = DualPathConfig
 
     def build(self, **settings: Any) -> None:
@@ -53,15 +49,6 @@ class DualPathDetector(IncrementalDetector):
         return {"first": first, "second": self.head} if first else {"second": self.head}
 
     def grow(self, number: int, task: Task) -> None:
-        self.head.grow(len(task.classes))
-        self.path.grow(len(task.classes))
+        super().grow(number, task)
         for stage in self.gaussians.values():
             stage.append(ClassGaussians(len(task.classes), self.head.width))
-
-    def adapted_paths(self) -> list[nn.Module]:
-        return [self.path]
-
-    def detect(self, features: Features, unknown: bool = False) -> IncrementalOutput:
-        queries = self.path.read(features)
-        logits = self.head(queries.hidden)
-        return self.output_of(logits, queries.boxes, unknown_logit(queries.objectness, logits))

@@ -1,13 +1,10 @@
 """REAL-OW's adapters: a fixed orthonormal down-projection, and an up-projection from zero."""
 
-import re
-from typing import Any
-
 import torch
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
-from hf_iod.detectors.adapters import add_lora
+from hf_iod.detectors.adapters import add_lora, by_layer
 
 GENERAL = "general"
 
@@ -17,12 +14,10 @@ class AdapterSet:
 
     def __init__(self, holder: nn.Module, name: str, rank: int, pattern: str) -> None:
         self.name = name
-        by_layer: dict[str, list[Any]] = {}
-        for path, module in add_lora(holder, name, rank, pattern, gated=True).items():
+        modules = add_lora(holder, name, rank, pattern, gated=True)
+        for module in modules.values():
             nn.init.orthogonal_(module.lora_A[name].weight)
-            layer = re.match(r".*\.\d+\.", path)
-            by_layer.setdefault(layer[0] if layer else path, []).append(module)
-        self.layers = list(by_layer.values())
+        self.layers = [[modules[path] for path in paths] for paths in by_layer(modules)]
 
     def ups(self) -> list[nn.Parameter]:
         """The paper's A, which is PEFT's B."""

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import kl_div, layer_norm
 
 DISTILLATION_TEMPERATURE = 2.0
 
@@ -13,10 +14,16 @@ def gated_sparsity(up_norms: Tensor, down_norms: Tensor, gamma: float) -> Tensor
 
 
 def distillation(features: Tensor, previous: Tensor) -> Tensor:
-    """Eq. 2: cross-entropy between channel distributions, [B, positions, C], summed over images."""
-    teacher = (previous.detach().float() / DISTILLATION_TEMPERATURE).softmax(-1)
-    student = (features.float() / DISTILLATION_TEMPERATURE).log_softmax(-1)
-    return -(teacher * student).sum(-1).mean(-1).sum()
+    """Eq. 2, less the teacher's entropy, on [B, positions, C], and summed over images.
+
+    The distributions are over channels, which are standardised so that no base's scale matters.
+    """
+    student, teacher = (
+        (layer_norm(each.float(), each.shape[-1:]) / DISTILLATION_TEMPERATURE).log_softmax(-1)
+        for each in (features, previous.detach())
+    )
+    divergence = kl_div(student, teacher, reduction="sum", log_target=True) / features.shape[1]
+    return DISTILLATION_TEMPERATURE**2 * divergence
 
 
 def layer_orthogonality(gates: Tensor, earlier_strengths: Tensor) -> Tensor:

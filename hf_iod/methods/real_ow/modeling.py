@@ -9,7 +9,7 @@ from transformers import PreTrainedConfig
 
 from hf_iod.hub.manifest import Task
 from hf_iod.methods.real_ow.adapters import normalised
-from hf_iod.methods.real_ow.objectness import RunningGaussian
+from hf_iod.methods.real_ow.objectness import Objectness, RunningGaussian
 from hf_iod.methods.real_ow.passes import Passes
 from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.modeling.features import Features
@@ -31,17 +31,14 @@ class RealOwDetector(IncrementalDetector):
         self.passes = Passes(self.detector, settings)
         self.adapts_backbone = self.passes.general_in_backbone
         self.head, self.unknown_row = GrowingHead(width), new_classifier(width, 1)
-        self.known, self.all_queries = RunningGaussian(width), RunningGaussian(width)
-        self.beta = settings["beta"] if settings["distance"] == "cg-nll" else 0.0
+        beta = settings["beta"] if settings["distance"] == "cg-nll" else 0.0
+        self.known = Objectness(width, beta, settings.get("determinant") == "per-dimension")
+        self.all_queries = RunningGaussian(width)  # the KL term's prior
         self.objectness_scales_scores = settings["objectness_scales_scores"]
 
     def grow(self, number: int, task: Task) -> None:
         self.passes.grow(len(task.classes))
         self.head.grow(len(task.classes))
-
-    def latest_head(self) -> nn.Module:
-        """The classifier that reads the latest task's pass."""
-        return self.head.tasks[-1] if self.passes.separate else self.head
 
     def adapted_paths(self) -> list[nn.Module]:
         return [self.passes]
@@ -53,7 +50,7 @@ class RealOwDetector(IncrementalDetector):
     def detect(self, features: Features, unknown: bool = False) -> IncrementalOutput:
         queries = features.decode(self.passes)
         logits = self.head(queries.hidden)
-        log_objectness = self.known.log_objectness(queries.hidden, self.beta)
+        log_objectness = self.known.log_score(queries.hidden)
         unknown_logits = self.unknown_row(queries.hidden)[..., 0]
         if self.objectness_scales_scores:
             logits = logit_of(logsigmoid(logits) + log_objectness[..., None])

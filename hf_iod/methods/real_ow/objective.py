@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import ExitStack
 from itertools import chain
 
 import torch
@@ -16,10 +17,10 @@ from hf_iod.methods.real_ow.modeling import RealOwDetector
 from hf_iod.methods.real_ow.objectness import moments, sums_of
 from hf_iod.methods.real_ow.unknowns import Unknowns
 from hf_iod.training.batches import BatchLoader, Group, Target
-from hf_iod.training.loop import Objective, Step
+from hf_iod.training.cycle import Cycle
+from hf_iod.training.loop import Objective, Step, frozen
 from hf_iod.training.losses import (
     Losses,
-    Matches,
     box_losses,
     class_loss,
     match,
@@ -32,6 +33,7 @@ class RealOwObjective(Objective):
     def __init__(self, model: RealOwDetector, loader: BatchLoader, options: RealOwOptions) -> None:
         super().__init__()
         self.model, self.loader, self.options = model, loader, options
+        self.cycle = Cycle(options.learning_steps, options.consolidation_steps)
         distils = len(model.passes.specific) > 1 and options.distillation_weight > 0
         # In a list, so that it is neither checkpointed nor synchronised.
         self._teacher = [self._previous_adapters()] if distils else []
@@ -45,41 +47,61 @@ class RealOwObjective(Objective):
         return copy.deepcopy(holder, shared)
 
     def forward(self, part: Sequence[Sample], step: Step) -> Losses:
-        options = self.options
-        cycle = options.learning_steps + options.consolidation_steps
-        learning = step.index % cycle < options.learning_steps
-        by_object, by_image, sums = [], [], []
-        for group in self.loader.groups(part, step):
+        passes, groups = self.model.passes, self.loader.groups(part, step)
+        if self.cycle.detects_at(step.index):
+            with ExitStack() as stack:
+                if self.options.dropout:  # seeded by the step, so that a resumed run repeats it
+                    seed = step.seed + step.batch.index(part[0])
+                    stack.enter_context(self.loader.store.run.seeded(seed))
+                    stack.enter_context(passes.transformer.with_dropout())
+                return self._learning(groups, step)
+        # With no detection loss to balance them, Eq. 1 to 3 would only pull these back to zero.
+        with frozen(passes.general.ups()):
+            return self._consolidation(groups, step)
+
+    def _learning(self, groups: list[Group], step: Step) -> Losses:
+        """Eq. 7, with the adapters' losses."""
+        by_object, by_image = [], []
+        for group in groups:
             maps = self.loader.maps(group)
             queries = self.model.passes.decode(maps)
-            logits = self.model.latest_head()(queries.hidden)
+            by_object += self._detection(queries, group.targets)
+            by_image.append(self._distillation(group, maps, queries))
+        terms = sum_losses(by_object, self.loader.object_count(step))
+        terms |= sum_losses(by_image, len(step.batch))
+        return terms | {name: step.share * value for name, value in self._adapter_losses().items()}
+
+    def _consolidation(self, groups: list[Group], step: Step) -> Losses:
+        """Eq. 8."""
+        options, margins, sums = self.options, [], []
+        for group in groups:
+            queries = self.model.passes.decode(self.loader.maps(group))
+            logits = self._logits(queries)
             matches = match(logits, queries.boxes, group.targets)
             self.unknowns.observe(queries.hidden, matches)
+            energies = losses.energy(logits)
+            margins.append(losses.energy_margin(energies, matches.mask(logits), options.margin))
             sums.append(sums_of(queries.hidden.flatten(0, 1)))
-            if learning:
-                by_object.append(self._learning(queries, logits, matches, group.targets))
-            else:
-                margin = losses.energy_margin(
-                    losses.energy(logits), matches.mask(logits), options.margin
-                )
-                by_image.append({"margin": options.margin_weight * margin})
-            by_image.append(self._distillation(group, maps, queries))
-        terms = sum_losses(by_object, self.loader.object_count(step.batch))
-        terms |= sum_losses(by_image, len(step.batch))
-        terms |= {name: step.share * value for name, value in self._adapter_losses().items()}
-        if not learning:
-            terms["kl"] = options.kl_weight * self._kl(torch.stack(sums).sum(0))
-        return terms
+        return {
+            "margin": options.margin_weight * torch.stack(margins).sum() / len(step.batch),
+            "kl": options.kl_weight * self._kl(torch.stack(sums).sum(0)),
+        }
 
-    def _learning(
-        self, queries: Queries, logits: Tensor, matches: Matches, targets: list[Target]
-    ) -> Losses:
-        model = self.model
-        terms = {"focal": class_loss(logits, matches)} | box_losses(queries.boxes, matches)
-        terms |= self.unknowns.losses(queries.hidden, matches)
-        if queries.tokens is not None and queries.token_boxes is not None:
-            first = model.passes.proposal_logits(queries.tokens, -1)
-            terms |= set_loss(first, queries.token_boxes, targets, prefix="proposal ")
+    def _logits(self, queries: Queries) -> Tensor:
+        """Of this task's classes alone: objects of the old ones are in its images, unlabelled."""
+        return self.model.head.tasks[-1](queries.hidden)
+
+    def _detection(self, queries: Queries, targets: list[Target]) -> list[Losses]:
+        logits = self._logits(queries)
+        matches = match(logits, queries.boxes, targets)
+        self.unknowns.observe(queries.hidden, matches)
+        terms = [{"focal": class_loss(logits, matches)}, box_losses(queries.boxes, matches)]
+        terms.append(self.unknowns.losses(queries.hidden, matches))
+        for layer in queries.earlier_layers if self.options.auxiliary_losses else ():
+            terms.append(set_loss(self._logits(layer), layer.boxes, targets, prefix="auxiliary "))
+        if (head := self.model.passes.proposal_head) and queries.token_boxes is not None:
+            first = head.tasks[-1](queries.tokens)
+            terms.append(set_loss(first, queries.token_boxes, targets, prefix="proposal "))
         return terms
 
     def _distillation(self, group: Group, maps: list[Tensor], queries: Queries) -> Losses:

@@ -9,7 +9,7 @@ TEMPERATURE = 1.3  # PROB's, over the width: exp(-d) itself underflows at 256 di
 
 
 class RunningGaussian(nn.Module):
-    """A diagonal Gaussian that follows its features from step to step, and from task to task."""
+    """A diagonal Gaussian, which starts as the standard one and follows what it is given."""
 
     mean: Tensor
     variance: Tensor
@@ -33,17 +33,30 @@ class RunningGaussian(nn.Module):
         self.mean += share * shift
         self.seen += count[0]
 
-    def calibration(self, beta: float) -> Tensor:
-        """1 + beta ln(1 + det), through the log-determinant: the determinant itself overflows."""
-        return 1 + beta * softplus(self.variance.float().log().sum())
+    def fit(self, sums: Tensor) -> None:
+        """Forget all else, and describe the features that `sums_of` summarises."""
+        self.mean, self.variance = moments(sums)
+        self.seen.copy_(sums[0, 0])
 
-    def distance(self, features: Tensor, beta: float) -> Tensor:
-        """CG-NLL. With beta = 0 it is the squared Mahalanobis distance."""
+
+class Objectness(RunningGaussian):
+    """The Gaussian of known objects. With beta = 0, CG-NLL is the squared Mahalanobis distance."""
+
+    def __init__(self, width: int, beta: float, per_dimension: bool = True) -> None:
+        super().__init__(width)
+        self.beta, self.per_dimension = beta, per_dimension
+
+    def calibration(self) -> Tensor:
+        """1 + beta ln(1 + det). The determinant per dimension is the variances' geometric mean."""
+        logs = self.variance.float().log()
+        return 1 + self.beta * softplus(logs.mean() if self.per_dimension else logs.sum())
+
+    def distance(self, features: Tensor) -> Tensor:
         squared = ((features.float() - self.mean.float()) ** 2 / self.variance.float()).sum(-1)
-        return squared / self.calibration(beta)
+        return squared / self.calibration()
 
-    def log_objectness(self, features: Tensor, beta: float) -> Tensor:
-        return -TEMPERATURE * self.distance(features, beta) / len(self.mean)
+    def log_score(self, features: Tensor) -> Tensor:
+        return -TEMPERATURE * self.distance(features) / len(self.mean)
 
 
 def sums_of(features: Tensor) -> Tensor:

@@ -15,32 +15,29 @@ OBJECTNESS_WEIGHT, UNKNOWN_WEIGHT = 8e-4, 0.1  # PROB's
 
 
 class Unknowns:
-    """The two losses, and the upkeep of the Gaussians, which move once a step on all processes."""
+    """The two losses, and the upkeep of the Gaussian, which moves once a step on all processes."""
 
     def __init__(self, model: RealOwDetector, run: Run, with_objectness: bool) -> None:
         self.model, self.run, self.with_objectness = model, run, with_objectness
-        self._sums = torch.zeros(2, 3, model.head.width, device=model.device)  # known, all
+        self._sums = torch.zeros(3, model.head.width, device=model.device)
 
     def observe(self, hidden: Tensor, matches: Matches) -> None:
-        self._sums[0] += sums_of(matches.of(hidden).detach())
-        self._sums[1] += sums_of(hidden.flatten(0, 1).detach())
+        self._sums += sums_of(matches.of(hidden).detach())
 
     def losses(self, hidden: Tensor, matches: Matches) -> Losses:
         model, terms = self.model, {}
         logits = model.unknown_row(hidden)[..., 0].float()
         targets = torch.zeros_like(logits)
         if self.with_objectness:
-            distances = model.known.distance(matches.of(hidden), model.beta)
+            distances = model.known.distance(matches.of(hidden))
             terms["objectness"] = OBJECTNESS_WEIGHT * distances.sum()
-            objectness = model.known.log_objectness(hidden.detach(), model.beta).exp()
+            objectness = model.known.log_score(hidden.detach()).exp()
             targets = objectness * ~matches.mask(hidden)
         loss = sigmoid_focal_loss(logits, targets, ALPHA, reduction="sum")
         return terms | {"unknown": UNKNOWN_WEIGHT * loss}
 
     def end_step(self) -> None:
-        known, everything = self.run.all_reduce(self._sums)
-        self.model.known.update(known)
-        self.model.all_queries.update(everything)
+        self.model.known.update(self.run.all_reduce(self._sums))
         self._sums.zero_()
 
 
@@ -50,7 +47,7 @@ class WarmUp(HeadObjective):
     def __init__(self, model: RealOwDetector, run: Run, options: RealOwOptions) -> None:
         super().__init__(model.head.tasks[-1])
         # Held as modules, these are trained and checkpointed with the head.
-        self.moving = torch.nn.ModuleList([model.unknown_row, model.known, model.all_queries])
+        self.moving = torch.nn.ModuleList([model.unknown_row, model.known])
         self.unknowns = Unknowns(model, run, options.objectness)
 
     def losses(self, hidden: Tensor, logits: Tensor, matches: Matches) -> Losses:

@@ -1,0 +1,67 @@
+"""The DETR family's augmentation: a random crop, a random size and a horizontal flip."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from hf_iod.adapter_options import AdapterOptions
+from hf_iod.data.records import Box, Sample
+from hf_iod.detectors.input_format import InputFormat
+from hf_iod.images import decoded
+
+MIN_SCALE = 480 / 800  # the papers train at a short side of 480 to 800, and score at 800
+MIN_CROP = 384 / 600  # of a side, as in DETR's smallest crop of its largest intermediate size
+STRIDE = 32
+
+
+@dataclass(frozen=True)
+class View:
+    """One image as a training step sees it."""
+
+    sample: Sample
+    window_xyxy: tuple[int, int, int, int]
+    size_wh: tuple[int, int]
+    flipped: bool
+
+    def pixels(self, form: InputFormat) -> Tensor:
+        with decoded(self.sample.image, form.as_displayed) as image:
+            pixels = form.resize(image.crop(self.window_xyxy), self.size_wh)
+        return pixels.flip(-1) if self.flipped else pixels
+
+    def labels(self) -> Sample:
+        """The sample with the window's size, and with the part of each box that lies in it."""
+        x0, y0, x1, y1 = self.window_xyxy
+
+        def moved(box: Box) -> Box:
+            left, right = max(box.x, x0), min(box.x + box.w, x1)
+            top, bottom = max(box.y, y0), min(box.y + box.h, y1)
+            x = x1 - right if self.flipped else left - x0
+            return box._replace(x=x, y=top - y0, w=right - left, h=bottom - top)
+
+        boxes = tuple(box for box in map(moved, self.sample.boxes) if box.w > 0 and box.h > 0)
+        return replace(self.sample, size_wh=(x1 - x0, y1 - y0), boxes=boxes)
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    options: AdapterOptions
+    form: InputFormat
+    min_side: int = STRIDE
+
+    def view(self, sample: Sample, step_seed: int, position: int) -> View:
+        """It depends on the step and the image's place in the batch, not on the process."""
+        random = np.random.default_rng([step_seed, 1 + position])
+        flipped, cropped = (random.random(2) < 0.5).tolist()
+        whole = np.array(sample.size_wh)
+        shares = random.uniform(MIN_CROP, 1, 2) if cropped and self.options.crop else 1
+        sides = np.ceil(whole * shares).astype(int)
+        (x, y), (width, height) = random.integers(whole - sides + 1).tolist(), sides.tolist()
+        size_wh = self.form.size_wh(width, height)
+        if self.options.augment:  # one scale for the batch, so that its images can share a pass
+            scale = np.random.default_rng(step_seed).uniform(MIN_SCALE, 1)
+            size_wh = self._rounded(scale * size_wh[0]), self._rounded(scale * size_wh[1])
+        return View(sample, (x, y, x + width, y + height), size_wh, flipped and self.options.flip)
+
+    def _rounded(self, side: float) -> int:
+        return max(STRIDE * round(side / STRIDE), self.min_side)
