@@ -3,13 +3,13 @@ data: data/coco
 out: runs/coco-70-10-dual-path
 protocol: coco-70-10
 method: dual-path
-base: SenseTime/deformable-detr-with-box-refine-two-stage
+base: ustc-community/dfine-xlarge-obj365
 rank: 48
 lr: 1e-4
 head_lr: 1e-4
 replay_weight: 30
 augment: true
-image_size: 1333
+image_size: 800
 epochs: 12
 max_steps: 0
 batch_size: 16

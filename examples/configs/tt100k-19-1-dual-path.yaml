@@ -3,13 +3,13 @@ data: data/tt100k
 out: runs/tt100k-19-1-dual-path
 protocol: tt100k-19-1
 method: dual-path
-base: SenseTime/deformable-detr-with-box-refine-two-stage
+base: ustc-community/dfine-xlarge-obj365
 rank: 48
 lr: 1e-4
 head_lr: 5e-3
 replay_weight: 30
 augment: true
-image_size: 1333
+image_size: 800
 epochs: 12
 max_steps: 0
 batch_size: 16

@@ -8,8 +8,12 @@ base: OpenGVLab/pvt_v2_b2
 lr: 2e-4
 head_lr: 2e-4
 augment: true
-image_size: 1333
-epochs: 50
+flip: true
+crop: true
+dropout: true
+auxiliary_losses: true
+image_size: 1066  # a short side of 800 at 4:3
+epochs: 50  # of learning steps; there are five times as many consolidation steps
 max_steps: 0
 batch_size: 16
 seeds: 0,1,2,3,4

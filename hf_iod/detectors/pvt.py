@@ -9,6 +9,7 @@ from hf_iod.errors import ModelError
 from hf_iod.seeding import seeded
 
 MODEL_TYPE = "pvt_v2"
+TRANSFORMER = {"num_queries": 100}  # as in open-world detectors; the rest is Deformable DETR's own
 _STAGES = ["stage2", "stage3", "stage4"]
 
 
@@ -20,7 +21,7 @@ def deformable_on(folder: Path) -> Any:
     )
     if report["missing_keys"]:
         raise ModelError(f"The backbone in '{folder}' lacks some of its tensors.")
-    config = transformers.DeformableDetrConfig(backbone_config=backbone.config, num_queries=100)
+    config = transformers.DeformableDetrConfig(backbone_config=backbone.config, **TRANSFORMER)
     with seeded(0):
         network = transformers.DeformableDetrForObjectDetection(config)
     network.model.backbone.model.load_state_dict(backbone.state_dict())

@@ -73,6 +73,12 @@ def test_a_task_sees_its_own_labels_only(made):
         assert all(sample.boxes and sample.image.parent.name != "test" for sample in samples)
 
 
+def test_only_a_protocol_scores_the_plain_best_pairs():
+    assert plan(VOC_2007, protocol="voc-10-10").plain
+    assert plan(COCO_2017, protocol="s-owodb").plain
+    assert not plan(VOC_2007, tasks="10-10").plain
+
+
 def test_voc_is_2007_trainval_against_test():
     made = plan(VOC_2007, VOC_2012, protocol="voc-10-10")
     assert (len(made.train[0]), len(made.test), made.classes[1][0]) == (2 * 11, 20, "diningtable")

@@ -9,7 +9,7 @@ from transformers import AutoModelForObjectDetection
 import hf_iod
 from hf_iod.inference.peft_export import export_peft
 from hf_iod.methods.auto import open_model
-from tests.support.bases import tiny_pvt
+from tests.support.small_pvt import small_pvt
 from tests.support.tools import FIRST, ROOT, SECOND, learn_two_tasks, pixel_values
 
 STRONG = {"max_steps": 2, "head_steps": 0, "lr": 0.03, "head_lr": 0.05}
@@ -50,8 +50,9 @@ def head(folder, name, features):
         ("real-ow", "pvt", ["task-1/task1", "task-2/general", "task-2/task2"]),
     ],
 )
-def test_stock_peft_gives_our_outputs(method, kind, sets, shapes, base_of, tmp_path):
-    base, out = tiny_pvt(tmp_path / "pvt") if kind == "pvt" else base_of(kind), tmp_path / "out"
+def test_stock_peft_gives_our_outputs(method, kind, sets, shapes, base_of, tmp_path, monkeypatch):
+    base = small_pvt(tmp_path / "pvt", monkeypatch) if kind == "pvt" else base_of(kind)
+    out = tmp_path / "out"
     learn_two_tasks(shapes, tmp_path / "model", base, method, **STRONG)
     model = open_model(tmp_path / "model")
     files = export_peft(model, out)

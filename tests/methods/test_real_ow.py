@@ -7,7 +7,7 @@ from torch import tensor
 import hf_iod
 from hf_iod.methods.auto import open_model
 from hf_iod.methods.real_ow import losses
-from hf_iod.methods.real_ow.objectness import RunningGaussian, sums_of
+from hf_iod.methods.real_ow.objectness import Objectness, sums_of
 from hf_iod.training.run import Run
 from tests.support.bases import tiny_pvt
 from tests.support.tools import learn, learn_two_tasks, pixel_values
@@ -16,9 +16,9 @@ LN2, LN3 = math.log(2), math.log(3)
 
 
 def cg_nll(features):
-    gaussian = RunningGaussian(2)
+    gaussian = Objectness(2, beta=0.1)
     gaussian.mean[:], gaussian.variance[:] = tensor([1.0, 0]), tensor([4, 0.5])
-    return gaussian.distance(features, beta=0.1)
+    return gaussian.distance(features)
 
 
 BY_HAND = {
@@ -27,11 +27,11 @@ BY_HAND = {
         [6, 16],
         10 / 1.1 + 20 / 1.2,
     ),
-    # At temperature 2 the teacher gives (3/4, 1/4), and the student (1/3, 2/3).
+    # Standardised, at temperature 2, every logit is 1/2 or -1/2, and two have the wrong sign.
     "distillation": (
-        lambda x: losses.distillation(x, tensor([[[2 * LN3, 0]]])),
-        [[[0, 2 * LN2]]],
-        0.75 * LN3 + 0.25 * (LN3 - LN2),
+        lambda x: losses.distillation(x, tensor([[[9.0, 9, 3, 3]]])),
+        [[[7, 0, 0, 7]]],
+        2 * math.tanh(0.5),
     ),
     "orthogonality": (
         lambda x: losses.layer_orthogonality(x, tensor([[3.0, 0], [1, 0.5]])),
@@ -49,7 +49,7 @@ BY_HAND = {
         [[2], [4]],
         (2 + 2 - 1 - LN2) / 2,
     ),
-    "objectness": (cg_nll, [3, 1], (1 + 2) / (1 + 0.1 * LN3)),
+    "objectness": (cg_nll, [3, 1], (1 + 2) / (1 + 0.1 * math.log(1 + 2**0.5))),
 }
 
 
@@ -64,14 +64,23 @@ def test_each_loss_by_hand_and_with_a_gradient(name):
 
 @pytest.mark.parametrize("scale", [0.01, 1, 100])
 def test_objectness_is_finite_and_varies_at_256_dimensions(scale):
-    draw, gaussian = torch.Generator().manual_seed(0), RunningGaussian(256)
+    draw, gaussian = torch.Generator().manual_seed(0), Objectness(256, beta=0.1)
     for _ in range(100):
         gaussian.update(sums_of(scale * torch.randn(20, 256, generator=draw)))
     near, far = (
-        gaussian.log_objectness(k * scale * torch.randn(50, 256, generator=draw), 0.1).exp()
-        for k in (1, 2)
+        gaussian.log_score(k * scale * torch.randn(50, 256, generator=draw)).exp() for k in (1, 2)
     )
     assert 0 < far.min() < far.max() < near.min() < near.max() < 1
+
+
+@pytest.mark.parametrize(
+    ("per_dimension", "factors"), [(True, [1.0095, 1.0405, 1.0916]), (False, [1, 1, 11.380])]
+)
+def test_the_cg_nll_factor_follows_the_spread_of_known_objects(per_dimension, factors):
+    gaussian = Objectness(256, 0.1, per_dimension)
+    for variance, factor in zip([0.1, 0.5, 1.5], factors, strict=True):
+        gaussian.variance.fill_(variance)
+        assert gaussian.calibration().item() == pytest.approx(factor, abs=1e-3)
 
 
 def test_the_phases_alternate(shapes, base, tmp_path, monkeypatch):
@@ -80,11 +89,9 @@ def test_the_phases_alternate(shapes, base, tmp_path, monkeypatch):
         Run, "log", lambda run, values: steps.append({k.split("/")[1] for k in values})
     )
     learn_two_tasks(shapes, tmp_path, base, "real-ow", max_steps=14, head_steps=0)
-    always = {"sparsity", "orthogonality", "distillation"}
-    learning, consolidation = (
-        always | {"focal", "l1", "giou", "objectness", "unknown"},
-        always | {"margin", "kl"},
-    )
+    learning = {"focal", "l1", "giou", "objectness", "unknown"}
+    learning |= {"sparsity", "orthogonality", "distillation"}
+    consolidation = {"margin", "kl"}
     assert steps[14:] == [learning] * 2 + [consolidation] * 10 + [learning] * 2
 
 
@@ -101,7 +108,7 @@ def test_down_projections_are_orthonormal(trained):
 
 def test_the_other_readings(shapes, base, tmp_path):
     options = {
-        "specific_passes": "sum",
+        "specific_passes": "each",
         "distance": "mahalanobis",
         "placement": "k",
         "objectness_scales_scores": True,
@@ -109,7 +116,7 @@ def test_the_other_readings(shapes, base, tmp_path):
     learn_two_tasks(shapes, tmp_path, base, "real-ow", objectness=False, **options)
     model = open_model(tmp_path)
     output = model(pixel_values(model, shapes))
-    assert output.logits.shape[1:] == (12, 4)
+    assert output.logits.shape[1:] == (2 * 12, 4)
     assert all("k_proj" in name for name in model.history.tensors() if "lora" in name)
 
 

@@ -1,7 +1,10 @@
-"""Run by the launcher: every method's benchmark, with each rank's final weights written out."""
+"""Run by the launcher: every method's benchmark, with each rank's final weights written out.
+Then a run whose first process is slow."""
 
 import json
 import sys
+import time
+from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -10,7 +13,9 @@ from accelerate import PartialState
 import hf_iod
 from hf_iod.detectors.adapters import learned_state
 from hf_iod.experiments.start import Start
+from hf_iod.options import RunOptions
 from hf_iod.training import feature_store
+from hf_iod.training.run import learning_run
 
 data, out, runs = sys.argv[1], Path(sys.argv[2]), json.loads(sys.argv[3])
 models, make, pack, packed = [], Start.model, feature_store.pack_maps, []
@@ -26,3 +31,19 @@ for name, options in runs.items():
         "passes": len(packed),
     }
     torch.save(report, out / f"{name}-{state.process_index}.pt")
+
+
+def lag():
+    time.sleep(0.3 * state.is_main_process)
+
+
+# As NCCL's would after ten minutes, the launcher's group now gives up on a process that lags.
+torch.distributed.set_timeout(timedelta(milliseconds=50))
+lag()
+with learning_run(out / "slow", RunOptions()) as run:
+    run.on_main(lag)
+    lag()
+    ranks = run.gather([state.process_index])
+    lag()
+    total = run.all_reduce(torch.ones(())).item()
+(out / f"slow-{state.process_index}.json").write_text(json.dumps([ranks, total]))

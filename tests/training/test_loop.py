@@ -8,11 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hf_iod
-from hf_iod.detectors.input_format import InputFormat
+from hf_iod.data.shapes import write_shapes
 from hf_iod.methods.auto import open_model
+from hf_iod.methods.real_ow.objective import RealOwObjective
 from hf_iod.training.batches import Sampler
 from hf_iod.training.run import Run
 from tests.support.bases import SIZE
+from tests.support.small_pvt import small_pvt
 from tests.support.tools import QUICK, flags, learn, learn_two_tasks, run
 
 KILLED_AT_A_STEP = """
@@ -126,9 +128,29 @@ def test_a_loss_that_is_not_finite_stops_the_run(shapes, base, tmp_path):
     assert not (tmp_path / "model").exists()
 
 
-def test_the_papers_resize():
-    sizes = [InputFormat(1333).augmented_size_wh(500, 375, draw) for draw in (0, 1)]
-    assert sizes == [(640, 480), (1056, 800)]
+def test_an_epoch_counts_learning_steps_and_they_meet_every_image(
+    shapes, base, tmp_path, monkeypatch
+):
+    batches, forward = [], RealOwObjective.forward
+    monkeypatch.setattr(
+        RealOwObjective,
+        "forward",
+        lambda self, part, step: batches.append(part) or forward(self, part, step),
+    )
+    options = {"epochs": 1, "max_steps": 0, "batch_size": 1, "head_steps": 0, "learning_steps": 1}
+    learn(shapes, tmp_path, base, "real-ow", consolidation_steps=1, **options)
+    assert len(batches) == 2 * 49
+    assert len({sample for [sample] in batches[::2]}) == 49
+
+
+@pytest.mark.parametrize("option", ["augment", "flip", "crop", "dropout", "auxiliary_losses"])
+def test_a_part_of_the_recipe_changes_training_repeatably(option, tmp_path, monkeypatch):
+    base, losses = small_pvt(tmp_path / "pvt", monkeypatch), []
+    data = write_shapes(tmp_path / "data", {"train": 4, "test": 1})
+    for name, value in (("off", False), ("on", True), ("again", True)):
+        losses.append(count_steps(monkeypatch))
+        learn(data, tmp_path / name, base, "real-ow", max_steps=2, **{option: value})
+    assert losses[0] != losses[1] == losses[2]
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=60), st.integers(1, 9))

@@ -46,6 +46,11 @@ def launched(runs, shapes, tmp_path_factory):
     return out
 
 
+def test_a_slow_process_is_waited_for_beyond_the_launchers_timeout(launched):
+    for rank in (0, 1):
+        assert json.loads((launched / f"slow-{rank}.json").read_text()) == [[0, 1], 2]
+
+
 @pytest.mark.parametrize("name", [*METHODS, "linear", "two-stage"])
 def test_two_processes_learn_what_one_does(name, runs, launched, shapes, tmp_path):
     first, second = (torch.load(launched / f"{name}-{rank}.pt") for rank in (0, 1))
