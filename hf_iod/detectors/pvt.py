@@ -9,7 +9,8 @@ from hf_iod.errors import ModelError
 from hf_iod.seeding import seeded
 
 MODEL_TYPE = "pvt_v2"
-TRANSFORMER = {"num_queries": 100}  # as in open-world detectors; the rest is Deformable DETR's own
+# As in open-world detectors; all else is Deformable DETR's default.
+TRANSFORMER: dict[str, Any] = {"num_queries": 100}
 _STAGES = ["stage2", "stage3", "stage4"]
 
 

@@ -9,7 +9,7 @@ from hf_iod.methods.auto import open_model
 from hf_iod.methods.real_ow import losses
 from hf_iod.methods.real_ow.objectness import Objectness, sums_of
 from hf_iod.training.run import Run
-from tests.support.bases import tiny_pvt
+from tests.support.small_pvt import small_pvt
 from tests.support.tools import learn, learn_two_tasks, pixel_values
 
 LN2, LN3 = math.log(2), math.log(3)
@@ -120,8 +120,8 @@ def test_the_other_readings(shapes, base, tmp_path):
     assert all("k_proj" in name for name in model.history.tensors() if "lora" in name)
 
 
-def test_from_a_pvt_backbone_alone(shapes, tmp_path):
-    backbone = tiny_pvt(tmp_path / "pvt")
+def test_from_a_pvt_backbone_alone(shapes, tmp_path, monkeypatch):
+    backbone = small_pvt(tmp_path / "pvt", monkeypatch)
     with pytest.raises(hf_iod.ModelError, match="only a backbone"):
         learn(shapes, tmp_path / "model", backbone)
     learn_two_tasks(shapes, tmp_path / "model", backbone, "real-ow", max_steps=2, head_steps=0)

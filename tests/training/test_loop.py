@@ -149,7 +149,7 @@ def test_a_part_of_the_recipe_changes_training_repeatably(option, tmp_path, monk
     data = write_shapes(tmp_path / "data", {"train": 4, "test": 1})
     for name, value in (("off", False), ("on", True), ("again", True)):
         losses.append(count_steps(monkeypatch))
-        learn(data, tmp_path / name, base, "real-ow", max_steps=2, **{option: value})
+        learn(data, tmp_path / name, base, "real-ow", max_steps=2, batch_size=4, **{option: value})
     assert losses[0] != losses[1] == losses[2]
 
 

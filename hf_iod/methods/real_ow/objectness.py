@@ -9,7 +9,7 @@ TEMPERATURE = 1.3  # PROB's, over the width: exp(-d) itself underflows at 256 di
 
 
 class RunningGaussian(nn.Module):
-    """A diagonal Gaussian, which starts as the standard one and follows what it is given."""
+    """A diagonal Gaussian of features. Before it has seen any, it is the standard one."""
 
     mean: Tensor
     variance: Tensor
