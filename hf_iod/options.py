@@ -137,18 +137,3 @@ class LearnOptions(DataOptions, RunOptions, TileOptions):
     seed: int = option(0, "seed of everything random", ge=0, lt=2**32)
     push_to_hub: str | None = option(None, "publish each task to this Hub repo")
     public: bool = option(False, "make a new Hub repo public")
-
-
-class AdapterOptions(LearnOptions):
-    """For the methods that train LoRA adapters and class heads."""
-
-    epochs: float = option(8, "passes over a task's images", gt=0)
-    max_steps: int = option(800, "limit on a task's training steps; 0 is no limit", ge=0)
-    batch_size: int = option(2, "images in a step, over all processes", ge=1)
-    lr: float = option(3e-4, "learning rate of the adapters", gt=0)
-    head_lr: float = option(1e-3, "learning rate of the class heads beside them", gt=0)
-    augment: bool = option(False, "resize at random when training, with no cache of features")
-    head_steps: int = option(
-        300, "cheap steps for the heads alone, on fixed features of a one-stage base", ge=0
-    )
-    head_only_lr: float = option(5e-3, "learning rate of those steps", gt=0)

@@ -1,6 +1,7 @@
 """Every test talks to a Hub on loopback, unless it runs a process with `real_hub_env`."""
 
 import hashlib
+import json
 import os
 import shutil
 import tempfile
@@ -8,12 +9,15 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from tests.support.hub_server import TOKEN, Hub
 
+# A worker of pytest-xdist inherits the changed environment, so the first process saves its own.
+_SAVED_ENV = os.environ.setdefault("HF_IOD_TESTS_ENV", json.dumps(dict(os.environ)))
 _REAL_ENV, _HUB, _HOME = (
-    dict(os.environ),
+    json.loads(_SAVED_ENV),
     Hub(),
     tempfile.TemporaryDirectory(prefix="hf-iod-tests-"),
 )
@@ -55,8 +59,9 @@ def base_of(pytestconfig):
     home = pytestconfig.cache.mkdir(f"bases-{recipe}")
 
     def base(kind):
-        if not (home / kind / "model.safetensors").exists():
-            bases.pretrain(kind, home / kind)
+        with FileLock(home / f"{kind}.lock"):  # several processes run the tests
+            if not (home / kind / "model.safetensors").exists():
+                bases.pretrain(kind, home / kind)
         return home / kind
 
     return base

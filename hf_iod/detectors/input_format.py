@@ -59,12 +59,3 @@ class InputFormat:
 
     def _moments(self, like: Tensor) -> list[Tensor]:
         return [like.new_tensor(values).view(3, 1, 1) for values in (self.mean, self.std)]
-
-    def augmented_size_wh(self, width: int, height: int, draw: float) -> tuple[int, int]:
-        """Dual-Path's resize for a uniform `draw`: at 1333 px, a short side of 480 to 800."""
-        if self.square:  # these families may have their anchors fixed to one size
-            return self.size_wh(width, height)
-        short_side = self.longest_side * (480 + 320 * draw) / 1333
-        scale = min(short_side / min(width, height), self.longest_side / max(width, height))
-        cells_w, cells_h = (max(round(side * scale / 32), 1) for side in (width, height))
-        return 32 * cells_w, 32 * cells_h

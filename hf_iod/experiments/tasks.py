@@ -127,7 +127,11 @@ class TaskRunner:
         if not (repo_id := self.options.push_to_hub):
             return
         try:
-            self.run.on_main(lambda: push_history(self.model.history, repo_id, self.options.public))
+            self.run.on_main(
+                lambda: push_history(
+                    self.model.history, repo_id, self.options.public, folder=self.folder
+                )
+            )
         except ModelError as error:
             raise ModelError(
                 f"The task is saved, and `hf-iod push` can send it. {error}"

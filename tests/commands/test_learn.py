@@ -124,14 +124,14 @@ def test_a_folder_that_cannot_be_made_is_refused_before_training(shapes, base, t
     assert "Learning" not in capsys.readouterr().err
 
 
-def test_a_card_is_replaced_only_until_it_is_edited(shapes, base, tmp_path):
+def test_a_card_keeps_its_edits_and_is_refreshed(shapes, base, tmp_path):
     card = tmp_path / "README.md"
     for name in ("disc", "star"):
         learn(shapes, tmp_path, base, classes=name)
     assert card.read_text() == (tmp_path / "task-2" / "README.md").read_text()
     card.write_text("My own words")
     learn(shapes, tmp_path, base)
-    assert card.read_text() == "My own words"
+    assert all(part in card.read_text() for part in ("My own words", "Revision `task-3`"))
 
 
 def test_naming_unknowns_teaches_a_class(base, tmp_path):
