@@ -78,7 +78,7 @@ class DataOptions(Options):
 class DeviceOptions(Options):
     device: Literal["auto", "cpu", "cuda", "mps"] = option("auto", "where the model runs")
     precision: Literal["auto", "float32", "int8"] = option(
-        "auto", "of the frozen networks on a CPU; auto is bf16 where the CPU has it"
+        "auto", "of the frozen networks on a CPU; auto is bf16 if it has that, else int8"
     )
 
 

@@ -24,7 +24,8 @@ class Backbone(FrozenNetwork):
         super().__init__()
         self.network = network
         self.channels = list(channels)[-levels:]
-        self.fast = fast and any(name in kind for name in _FOLDABLE)
+        self.is_convolutional = any(name in kind for name in _FOLDABLE)
+        self.fast = fast and self.is_convolutional
         if self.fast:
             fold_batch_norms(network)
             network.to(memory_format=torch.channels_last)

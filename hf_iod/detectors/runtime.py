@@ -1,5 +1,6 @@
 """Running the frozen networks: through OpenVINO on a CPU, and in PyTorch anywhere else."""
 
+import platform
 import sys
 import tempfile
 import threading
@@ -29,6 +30,7 @@ class FrozenNetwork(nn.Module):
     """Pixel values to a list of tensors, with no Python branch on the input's size."""
 
     digest: str | None = None  # of the weights; without one, it always runs in PyTorch
+    is_convolutional = False
 
     def allow_runtime(self, digest: str) -> None:
         if sum(parameter.numel() for parameter in self.parameters()) >= MIN_PARAMETERS:
@@ -39,16 +41,19 @@ class FrozenNetwork(nn.Module):
 class Runtime:
     """Calls a frozen network. With no `precision`, that is its own `forward`."""
 
-    precision: str | None = None  # "auto", "float32" or "int8"
+    # "float32"; "training": bf16 if the CPU has it; "auto": else int8 too; or "int8" in any case
+    precision: str | None = None
     input_format: InputFormat | None = None  # int8 is calibrated on pictures in this format
 
     def precision_of(self, network: FrozenNetwork) -> str:
         """int8 is for convolutions alone: in a transformer it was no faster."""
         if not (self.precision and network.digest) or self.precision == "float32":
             return "float32"
-        if self.precision == "int8" and not any(
-            isinstance(layer, nn.LayerNorm) for layer in network.modules()
-        ):
+        is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+        wants_int8 = self.precision == "int8" or (
+            self.precision == "auto" and is_x86 and not _has_bf16()
+        )
+        if wants_int8 and network.is_convolutional:
             return "int8"
         return "bf16" if _has_bf16() else "float32"
 

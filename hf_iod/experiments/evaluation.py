@@ -1,6 +1,7 @@
 """Running a model over labelled images, on every process, and scoring it."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import torch
 
@@ -40,7 +41,9 @@ def detect_all(
     """As `predict` finds them. With `plain`, the best (query, class) pairs, as the papers score."""
     options = DetectOptions(threshold=0, unknown=unknown, tile=tile)
     predictor = Predictor(model, options, store.run.options.precision)
-    taught_on = model.history.manifest.taught_side()
+    manifest = model.history.manifest
+    store = replace(store, precision=manifest.precision(store.run.options.precision))
+    taught_on = manifest.taught_side()
 
     def read(sample: Sample, features: Features) -> Detections:
         if not plain and tiling_for(taught_on, sample.size_wh, tile):

@@ -109,6 +109,11 @@ class Manifest(BaseModel):
         on_tiles = [side for side in sides if side[1]]
         return min(on_tiles or sides, default=(self.input_format.longest_side, False))
 
+    def precision(self, asked: str) -> str:
+        """Tasks with no `image_side` were saved when prediction was in float32, and keep to it."""
+        is_earlier = any(task.classes and not task.image_side for task in self.tasks)
+        return "float32" if asked == "auto" and is_earlier else asked
+
     def until(self, revision: str | None, source: object = "the model") -> Self:
         """The manifest as it was at a revision."""
         if revision in (None, "main"):

@@ -46,7 +46,7 @@ class Predictor:
         self.model, self.options = model, options or DetectOptions()
         self.classes, manifest = list(model.state.columns), model.history.manifest
         self._format, self._taught_on = manifest.input_format, manifest.taught_side()
-        self._runtime = Runtime(precision, self._format)
+        self._runtime = Runtime(manifest.precision(precision), self._format)
         require_classes(self.options, self.classes)
 
     def __call__(self, image: Any, **options: Any) -> list[dict[str, Any]]:

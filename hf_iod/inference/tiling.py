@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from hf_iod.boxes import box_ioa, box_size
+from hf_iod.boxes import box_ioa, box_iou, box_size
 from hf_iod.detections import Array, Detections
 from hf_iod.inference.seams import join_tiles
 from hf_iod.options import DEFAULT_THRESHOLD
@@ -19,9 +19,11 @@ from hf_iod.tiles import Window, tile_windows
 
 FAR_LARGER = 2  # times the side of the pictures that the model was taught on
 MIN_SCORE = 0.01  # of a tile's detections, whatever the threshold
-MIN_GAIN = 2  # tiles must find this many new objects for each one that the whole picture shows
+# Tiles are used if they add this many objects each, or this many times the whole picture's.
+MIN_GAIN_A_TILE, MIN_GAIN_RATIO = 0.1, 5
+_LARGE_SHARE = 0.1  # with more of its objects larger than a tile, a picture is an ordinary scene
 _MAX_TILES_A_SIDE = 12  # unless the side was asked for, or taught
-_PROBES = 4  # tiles that decide, for a picture that shows objects as a whole
+_PROBES = 4  # tiles that are tried first; if they add nothing, the others are not run
 
 TileChoice = Literal["auto", "off"] | int
 Detect = Callable[[Iterable[Image.Image]], Iterator[Detections]]
@@ -58,33 +60,37 @@ def detect_in_tiles(picture: Image.Image, tiling: Tiling, detect: Detect) -> Det
             done[window] = found.select(found.scores > MIN_SCORE)
         return [done[window] for window in chosen]
 
-    if not (tiling.is_certain or _holds_more_scene(whole, tiling.side, windows, in_tiles)):
-        return whole
-    parts = join_tiles(in_tiles(windows), windows, picture.size)
+    def joined(chosen: list[Window]) -> Detections:
+        return join_tiles(in_tiles(chosen), chosen, picture.size)
+
+    shown = _confident(whole)
+    if not tiling.is_certain and len(shown.scores):
+        if (box_size(shown.boxes_xyxy).max(1) > tiling.side).mean() > _LARGE_SHARE:
+            return whole
+        probes = np.linspace(0, len(windows) - 1, 2 * _PROBES + 1, dtype=int)[1::2]
+        if not _new_objects(joined([windows[i] for i in dict.fromkeys(probes)]), shown):
+            return whole
+    parts = joined(windows)
+    if not tiling.is_certain:
+        is_lost = ~(box_iou(shown.boxes_xyxy, _confident(parts).boxes_xyxy) > 0.5).any(1)
+        gain = _new_objects(parts, shown) - _sure_objects(shown.scores[is_lost])
+        if gain <= min(
+            MIN_GAIN_A_TILE * len(windows), MIN_GAIN_RATIO * _sure_objects(shown.scores)
+        ):
+            return whole
     found = _with_large_objects(parts, whole, tiling.side)
     return replace(found.best(len(found.scores)), views=len(windows))
 
 
-def _holds_more_scene(
-    whole: Detections,
-    side: int,
-    windows: list[Window],
-    in_tiles: Callable[[list[Window]], list[Detections]],
-) -> bool:
-    shown = _confident(whole)
-    if not len(shown):
-        return True
-    if np.median(box_size(shown).max(1)) > side:  # larger than any picture that it was taught on
-        return False
-    probes = [
-        windows[i] for i in np.linspace(0, len(windows) - 1, 2 * _PROBES + 1, dtype=int)[1::2]
-    ]
-    new = seen = 0.0
-    for window, found in zip(probes, in_tiles(probes), strict=True):
-        boxes = _confident(found) + window[:2] * 2
-        new += (box_ioa(boxes, shown).sum(1) < 0.5).sum()
-        seen += box_ioa(shown, np.array([window], float)).sum()
-    return new > MIN_GAIN * seen
+def _new_objects(parts: Detections, shown: Detections) -> float:
+    """Those that lie on none of `shown`."""
+    parts = _confident(parts)
+    return _sure_objects(parts.scores[box_ioa(parts.boxes_xyxy, shown.boxes_xyxy).sum(1) < 0.5])
+
+
+def _sure_objects(scores: Array) -> float:
+    """A count in which a detection at the default threshold is nothing, and a certain one is 1."""
+    return float((scores - DEFAULT_THRESHOLD).sum() / (1 - DEFAULT_THRESHOLD))
 
 
 def _with_large_objects(parts: Detections, whole: Detections, side: int) -> Detections:
@@ -96,5 +102,5 @@ def _with_large_objects(parts: Detections, whole: Detections, side: int) -> Dete
     return Detections.joined([parts.select(~pieces.any(1)), large])
 
 
-def _confident(found: Detections) -> Array:
-    return found.boxes_xyxy[found.scores > DEFAULT_THRESHOLD]
+def _confident(found: Detections) -> Detections:
+    return found.select(found.scores > DEFAULT_THRESHOLD)

@@ -37,12 +37,14 @@ class FeatureStore:
     input_format: InputFormat
     base_digest: str
     run: Run
+    precision: str | None = None  # the runtime's, if these features are not for training
     _pixel_keys: dict[tuple[str, ImageSource], str] = field(default_factory=dict)
 
     @property
     def runtime(self) -> Runtime:
-        on_cpu = self.run.device.type == "cpu"
-        return Runtime(self.run.options.precision if on_cpu else None, self.input_format)
+        asked = self.run.options.precision
+        precision = self.precision or ("training" if asked == "auto" else asked)
+        return Runtime(precision if self.run.device.type == "cpu" else None, self.input_format)
 
     def pixels(self, sample: Sample) -> Tensor:
         return self.input_format.read(sample.image)[0]

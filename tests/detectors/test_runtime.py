@@ -8,10 +8,11 @@ import transformers as tf
 
 import hf_iod
 from hf_iod.detections import Detections
-from hf_iod.detectors import runtime
+from hf_iod.detectors import ROOT, runtime
 from hf_iod.detectors.detector import Detector
 from hf_iod.detectors.input_format import InputFormat
 from hf_iod.detectors.pinning import pin
+from hf_iod.hub.loading import read_manifest
 from hf_iod.images import load_image
 from hf_iod.methods.append_only.second_look import SecondLook
 from tests.support.tools import run
@@ -26,7 +27,7 @@ def for_small_networks_too(monkeypatch):
 
 @pytest.mark.parametrize(
     ("kind", "precision", "tolerance"),
-    [("detr", "float32", 1e-4), ("rt_detr", "auto", 0.03), ("detr", "int8", 0.2)],
+    [("detr", "float32", 1e-4), ("rt_detr", "training", 0.03), ("detr", "int8", 0.2)],
 )
 def test_a_backbone_gives_its_maps_at_any_size(base_of, shapes, kind, precision, tolerance):
     backbone = Detector(base_of(kind), kind).backbone
@@ -60,6 +61,12 @@ def test_predict_uses_it_and_forward_does_not(experts, shapes, monkeypatch):
     monkeypatch.setattr(runtime, "MIN_PARAMETERS", 10**9)
     plain = Detections.from_json(hf_iod.load(experts)(path, threshold=0)).best(3)
     assert fast.scores == pytest.approx(plain.scores, abs=1e-3)
+
+
+def test_a_model_from_before_reduced_precision_keeps_float32(trained):
+    earlier = read_manifest(ROOT / "tests" / "released" / "format-2" / "append-only")
+    assert [earlier.precision(asked) for asked in ("auto", "int8")] == ["float32", "int8"]
+    assert read_manifest(trained()).precision("auto") == "auto"
 
 
 PROGRAM = """
