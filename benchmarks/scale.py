@@ -1,4 +1,7 @@
-"""Time and peak memory as a dataset grows, each measured in a process of its own. Linux only."""
+"""Time and peak memory as a dataset grows, each measured in a process of its own. Linux only.
+
+Options after DATA go to `learn`.
+"""
 
 import argparse
 import json
@@ -14,7 +17,7 @@ from PIL import Image
 
 from hf_iod.data.reading import read_corpus
 
-COMMAND = Path(sys.executable).with_name("hf-iod")
+COMMAND = sys.executable, "-m", "hf_iod"
 
 
 def measure(name: str, *command: object) -> None:
@@ -83,14 +86,13 @@ def main() -> None:
     parser.add_argument(
         "data", nargs="?", help="learn and evaluate on it, and on ten times its images"
     )
-    parser.add_argument("--image-size", default=640)
-    args = parser.parse_args()
+    args, options = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
         if not args.data:
             write_coco_sized(Path(scratch))
             measure(
                 "reading 118,000 images and 860,000 boxes",
-                COMMAND,
+                *COMMAND,
                 "inspect",
                 scratch,
                 "--out",
@@ -99,9 +101,8 @@ def main() -> None:
         for copies in (1, 10) if args.data else ():
             data, model = Path(scratch, f"data-{copies}"), Path(scratch, f"model-{copies}")
             write_copies(args.data, data, copies)
-            options = "--adapt", "never", "--image-size", args.image_size
-            measure(f"learn, {copies} x", COMMAND, "learn", data, model, *options)
-            measure(f"evaluate, {copies} x", COMMAND, "evaluate", model, data)
+            measure(f"learn, {copies} x", *COMMAND, "learn", data, model, *options)
+            measure(f"evaluate, {copies} x", *COMMAND, "evaluate", model, data)
 
 
 if __name__ == "__main__":

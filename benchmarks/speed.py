@@ -52,6 +52,8 @@ class Bench:
         """The folder, and the median time of a training step after the first epoch."""
         ends: list[float] = []
         with patch.object(Run, "log", lambda *_: ends.append(time.perf_counter())):
+            if "method" not in options and (self.home / "dinov2").exists():
+                options.setdefault("second_look", self.home / "dinov2")
             hf_iod.learn(corpus, self.home / name, base=self.base, image_size=640, **options)
         steps = [later - earlier for earlier, later in pairwise(ends[WARM_UP:])]
         return self.home / name, median(steps or [0])
@@ -149,11 +151,14 @@ def report(name: str, theirs: float, ours: float) -> None:
 
 
 def random_base(folder: Path) -> str:
+    """Of the default base's size, with one of DINOv2-small's beside it."""
     config = transformers.DetrConfig(
         backbone_config=transformers.ResNetConfig(out_indices=[2, 3, 4])
     )
     transformers.DetrForObjectDetection(config).save_pretrained(folder)
     transformers.DetrImageProcessor().save_pretrained(folder)
+    small = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+    transformers.Dinov2Model(small).save_pretrained(folder.with_name("dinov2"))
     return str(folder)
 
 

@@ -8,13 +8,10 @@ from hf_iod.commands.common import PathLike
 from hf_iod.commands.options import AnalyzeOptions
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.splits import subsample
-from hf_iod.display import plots
-from hf_iod.experiments import diagnostics
 from hf_iod.experiments.unseen import samples_to_score
-from hf_iod.methods.auto import open_model
+from hf_iod.hub.loading import open_history
 from hf_iod.options import RunOptions
 from hf_iod.output_files import OutputFolder
-from hf_iod.training.run import plain_run
 
 _FILES = "tsne.png", "adapter_strengths.png", "energy.png", "analysis.json"
 
@@ -23,10 +20,17 @@ def analyze(model: PathLike, data: Any, **options: Any) -> dict[str, Any]:
     """Write box recall, t-SNE, adapter strengths and energies to the folder `out`."""
     settings = AnalyzeOptions.parse(options)
     out = OutputFolder(Path(settings.out), _FILES)
-    run = plain_run(RunOptions(device=settings.device))
-    detector = open_model(model, settings.revision)
+    history = open_history(model, settings.revision)
     corpus = read_corpus(data, skip_bad=settings.skip_bad, box_format=settings.box_format)
-    samples = samples_to_score(corpus, settings.split, detector.history)
+    samples = samples_to_score(corpus, settings.split, history)
+    # PyTorch takes seconds to import, so mistakes are reported first.
+    from hf_iod.display import plots
+    from hf_iod.experiments import diagnostics
+    from hf_iod.methods.auto import model_of
+    from hf_iod.training.run import plain_run
+
+    run = plain_run(RunOptions(device=settings.device, precision=settings.precision))
+    detector = model_of(history)
     found = diagnostics.examine(detector, subsample(samples, settings.max_images), run)
     strengths = diagnostics.adapter_strengths(detector)
     figures = (

@@ -3,15 +3,17 @@
 import csv
 import json
 
-from hf_iod.display.plots import ap_matrix
 from hf_iod.display.tables import tasks_table
 from hf_iod.experiments.results import Results
 from hf_iod.output_files import OutputFolder
 
+SETTINGS, BATCH = "settings.yaml", "batch.png"
 RESULTS, _TABLE, _CSV, _PLOT = FILES = "results.json", "results.txt", "matrix.csv", "matrix.png"
 
 
 def write_results(results: Results, out: OutputFolder) -> None:
+    from hf_iod.display.plots import ap_matrix  # slow to import
+
     out.write_text(RESULTS, json.dumps(results, indent=1))
     out.write_text(_TABLE, "\n".join([tasks_table(results), "", *results["notes"], ""]))
     tasks = results["tasks"]

@@ -52,7 +52,7 @@ def draw_boxes(
 
     def write(name: str, text: str, place: Corners) -> None:
         pen.rectangle(tuple(place), fill=colour(name))
-        ink, font = "white" if name == UNKNOWN else "black", font_for(text, text_size)
+        ink, font = _ink_on(colour(name)), font_for(text, text_size)
         pen.text((place[0] + 2, (place[1] + place[3]) / 2), text, ink, font, "lm")
 
     def size_of(text: str) -> tuple[float, float]:
@@ -103,6 +103,12 @@ def labels_sheet(samples: Sequence[Sample], images: Sequence[Image.Image] = ()) 
         )
         sheet.paste(draw_boxes(tile, boxes, partial(colour_of, classes=classes)), corner)
     return sheet
+
+
+def _ink_on(background: tuple[int, ...]) -> str:
+    """Black or white, whichever has the higher contrast ratio (WCAG)."""
+    luminance = np.dot((np.array(background[:3]) / 255) ** 2.2, (0.2126, 0.7152, 0.0722))
+    return "black" if luminance > 0.18 else "white"
 
 
 def _dashes(pen: ImageDraw.ImageDraw, box: Corners, length: float, width: int) -> None:

@@ -44,9 +44,9 @@ def learn_next_task(
         say(f"Scored on {len(held_out)} images: {task.held_out}.")
     if before:
         report["metrics_before"] = before
-        old, new = (mean_ap(each["per_class"], updated) for each in (before, report["metrics"]))
+        old, now = (mean_ap(each["per_class"], updated) for each in (before, report["metrics"]))
         if old is not None:
-            say(f"AP50 of the updated classes on those images: {old:.1f} before, {new:.1f} after.")
+            say(f"AP50 of the updated classes on those images: {old:.1f} before, {now:.1f} after.")
     if caveat := retention_caveat(runner.model):
         say(caveat)
     return {"revision": runner.model.history.manifest.revisions[-1], **report}

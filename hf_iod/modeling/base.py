@@ -164,7 +164,7 @@ class IncrementalDetector(PreTrainedModel):
         from hf_iod.hub.publish import push_history
 
         history = self._unchanged_history()
-        folder = Path(self.name_or_path).expanduser()  # its card may have been edited
+        folder = Path(self.name_or_path or "").expanduser()  # its card may have been edited
         own = folder if self.name_or_path and folder.is_dir() else None
         return push_history(history, repo_id, private is False, token, commit_message, own)
 

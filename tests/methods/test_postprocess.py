@@ -6,7 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_iod.boxes import box_iou
-from hf_iod.modeling.postprocess import MAX_UNKNOWNS_SHOWN, UNKNOWN_LABEL, lies_on, postprocess
+from hf_iod.modeling.postprocess import (
+    MAX_UNKNOWNS_SHOWN,
+    UNKNOWN_LABEL,
+    best_pairs,
+    lies_on,
+    postprocess,
+)
 
 HERE, NEARLY_HERE, THERE = [0.3, 0.3, 0.2, 0.2], [0.305, 0.3, 0.2, 0.2], [0.8, 0.8, 0.2, 0.2]
 
@@ -46,6 +52,17 @@ def random_output(seed):
 def test_an_object_gets_one_label(scores, boxes, more, labels):
     output = output_of(torch.tensor(scores).logit(), torch.tensor(boxes), **more)
     assert [postprocess(output, 0, t).labels.tolist() for t in (0.5, 0.1)] == [labels] * 2
+
+
+def test_the_papers_best_pairs_suppress_nothing():
+    output = {
+        "logits": torch.tensor([[[3.0, 2.0], [2.5, -9.0]]]),
+        "score_weights": torch.ones(1, 2, 2),
+        "pred_boxes": torch.full((1, 2, 4), 0.5),
+        "unknown_logits": torch.tensor([[-9.0, 2.2]]),
+    }
+    assert best_pairs(output, 0, 3, unknown=False).labels.tolist() == [0, 0, 1]
+    assert best_pairs(output, 0, 3, unknown=True).labels.tolist() == [0, 0, -1]
 
 
 def test_a_crowd_of_300_is_kept():
