@@ -72,6 +72,7 @@ def _detect(
             return item, error
 
     def readable() -> Iterator["Prepared"]:
+        is_announced = False
         for item, prepared in prefetch(prepare, _items(sources)):
             when = {"frame": item.frame.index, "time": item.frame.seconds} if item.frame else {}
             results.append({"image": item.source.name, **when, "detections": []})
@@ -79,6 +80,9 @@ def _detect(
                 results[-1]["error"] = str(prepared)
                 say(str(prepared))
             else:
+                if prepared.tiling and options.tile == "auto" and not is_announced:
+                    say("Large pictures may be searched in tiles, which takes time. See --tile.")
+                    is_announced = True
                 item.size_wh = prepared.size_wh
                 waiting.append((item, results[-1]))
                 yield prepared

@@ -1,6 +1,7 @@
 """What `predict --out` writes: pictures and videos to look at, or a dataset to correct."""
 
 import json
+import math
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -95,12 +96,11 @@ class PictureWriter(Writer):
             self._video.add(draw_detections(frame.image, item.detections, classes), frame.seconds)
             return
         try:
-            with decoded(item.picture, as_displayed=True) as image:
-                shrink = min(_MAX_SIDE / max(image.size), 1)
-                image.thumbnail((_MAX_SIDE, _MAX_SIDE))
-            scaled = replace(item.detections, boxes_xyxy=item.detections.boxes_xyxy * shrink)
             path = self._names.new(self._folder, item.source.stem, PICTURE_SUFFIX)
-            draw_detections(image, scaled, classes).save(path, quality=90)
+            with decoded(item.picture, as_displayed=True) as image:
+                step = math.ceil(max(image.size) / _MAX_SIDE)
+                scaled = replace(item.detections, boxes_xyxy=item.detections.boxes_xyxy / step)
+                draw_detections(image.reduce(step), scaled, classes).save(path, quality=90)
         except (OSError, DatasetError) as error:
             name = item.source.name
             say(f"Could not write the picture of {name} ({error}). Its detections are kept.")

@@ -84,11 +84,13 @@ class Predictor:
         for shape, alike in groupby(images, lambda each: getattr(each.pixels, "shape", None)):
             while batch := list(islice(alike, size if shape else 1)):
                 if tiling := batch[0].tiling:
-                    with decoded(batch[0].picture, self._format.as_displayed) as picture:
-                        found = detect_in_tiles(picture, tiling, partial(self._in_images, unknown))
-                    yield found
+                    yield self._in_tiles(batch[0].picture, tiling, unknown)
                 else:
                     yield from self._run(batch, threshold, unknown)
+
+    def _in_tiles(self, picture: Picture, tiling: Tiling, unknown: bool) -> Detections:
+        with decoded(picture, self._format.as_displayed) as image:
+            return detect_in_tiles(image, tiling, partial(self._in_images, unknown))
 
     def _in_images(self, unknown: bool, images: Iterable[Image.Image]) -> Iterator[Detections]:
         prepared = (Prepared(image, image.size, self._format.resize(image)) for image in images)

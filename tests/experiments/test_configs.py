@@ -42,9 +42,7 @@ def test_a_config_trains_and_scores_every_task(path, base_of, tmp_path, monkeypa
         small |= {"base": base_of("d_fine"), "max_steps": 1}
         expected = {"proposal focal", "replay first", "replay second"}
     monkeypatch.setattr(Run, "log", lambda run, values: steps.extend(values))
-    monkeypatch.setattr(
-        "hf_iod.commands.benchmark_run.write_results", lambda *_: None
-    )  # slow plots
+    monkeypatch.setattr("hf_iod.commands.benchmark_run.write_results", lambda *_: None)  # is slow
     tasks = hf_iod.benchmark(data, config=path, out=tmp_path / "out", **small)["tasks"]
     assert len(tasks[-1]["per_class"]) == (80 if "coco" in str(config["data"]) else 20)
     assert expected <= {name.split("/")[1] for name in steps if f"task {len(tasks)} " in name}
