@@ -1,7 +1,6 @@
 """`export`: a model as files that run without hf-iod."""
 
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from hf_iod.console import say
 from hf_iod.errors import OptionError
 from hf_iod.hub.loading import open_history
 from hf_iod.methods import METHODS, method_named
-from hf_iod.output_files import OutputFolder, make_folder
+from hf_iod.output_files import OutputFolder
 
 
 def export(model: PathLike, out: PathLike, **options: Any) -> list[str]:
@@ -36,11 +35,7 @@ def export(model: PathLike, out: PathLike, **options: Any) -> list[str]:
 
     detector = model_of(history)
     if settings.format == "peft":
-        with tempfile.TemporaryDirectory(dir=make_folder(path.absolute().parent)) as scratch:
-            written = export_peft(detector, draft := make_folder(Path(scratch, "export")))
-            for entry in draft.iterdir():
-                entry.rename(make_folder(path) / entry.name)
-        return [str(path / each.relative_to(draft)) for each in written]
+        return list(map(str, export_peft(detector, path)))
     say("Tracing the model, which takes a minute or two.")
     with folder.writing(path.name) as partial:
         export_onnx(detector, partial, settings.threshold)

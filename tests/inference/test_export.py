@@ -40,6 +40,14 @@ def test_an_export_runs_alone_and_gives_predicts_detections(model, shapes, tmp_p
         assert (same & (distances < 1 + 0.02 * max(size))).any(1).all(), size
 
 
+def test_the_command_writes_adapters_only_of_a_model_that_has_them(trained, tmp_path):
+    with pytest.raises(hf_iod.OptionError, match="no LoRA"):
+        hf_iod.export(trained(), tmp_path / "out", format="peft")
+    assert not (tmp_path / "out").exists()
+    written = hf_iod.export(trained("dual-path"), tmp_path / "out", format="peft")
+    assert str(tmp_path / "out/task-1/default/adapter_config.json") in written
+
+
 def test_an_export_replaces_no_file_of_the_users(trained, tmp_path):
     (path := tmp_path / "model.onnx").write_text("mine")
     for options in ({}, {"format": "peft"}):

@@ -122,7 +122,7 @@ def extract_features(store: FeatureStore, inputs: Inputs, samples: Sequence[Samp
     """Fill the cache, with the work shared between the processes."""
     for _, features in store.stream(samples, "extracting features"):
         inputs(features)
-    store.run.processes.wait_for_everyone()
+    store.run.wait_for_everyone()
 
 
 def standardize_inputs(
