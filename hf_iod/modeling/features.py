@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import cached_property
 
-import torch
 from torch import Tensor, nn
 
 from hf_iod.detectors.backbone import Backbone
@@ -40,8 +39,4 @@ class Features:
 
     def decode(self, path: nn.Module) -> Queries:
         """`path` is any module that turns maps into queries."""
-        maps = self.maps
-        if maps[0].dtype == torch.float32:
-            return path(maps)
-        with torch.autocast(maps[0].device.type, maps[0].dtype):  # RT-DETR's anchors stay float32
-            return path(maps)
+        return path(self.maps)
