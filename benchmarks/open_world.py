@@ -17,7 +17,7 @@ from hf_iod.detections import UNKNOWN, Detections
 from hf_iod.display.tables import figure, table
 from hf_iod.experiments.evaluation import store_for
 from hf_iod.experiments.unseen import samples_to_score
-from hf_iod.inference.detection import detections_of
+from hf_iod.inference.predictor import named
 from hf_iod.methods.auto import open_model
 from hf_iod.metrics.scores import score_detections
 from hf_iod.metrics.voc import boxes_xyxy_of
@@ -25,6 +25,7 @@ from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.modeling.features import Features
 from hf_iod.modeling.logits import ABSENT
 from hf_iod.modeling.outputs import IncrementalOutput
+from hf_iod.modeling.postprocess import postprocess
 from hf_iod.options import RunOptions
 from hf_iod.training.run import learning_run
 
@@ -76,7 +77,9 @@ def main() -> None:
         ways = [(output, False), (output, True), (with_base_boxes(model, features, output), True)]
         return [
             [
-                detections_of(model, each, [sample.size_wh], threshold, flag)[0]
+                named(
+                    postprocess(each, 0, threshold, flag), list(model.state.columns), sample.size_wh
+                )
                 for threshold in (0, 0.5)
             ]
             for each, flag in ways

@@ -258,7 +258,9 @@ def _add_options(parser: Any, fields: Iterable[tuple[str, FieldInfo]]) -> None:
     for name, field in fields:
         default = _default_in_words(name, field)
         settings: dict[str, Any] = {
-            "help": f"{field.description}{f' (default: {default})' * bool(default)}"
+            "help": f"{field.description}{f' (default: {default})' * bool(default)}".replace(
+                "%", "%%"
+            )
         }
         if field.annotation is bool:
             settings["action"] = argparse.BooleanOptionalAction if field.default else "store_true"

@@ -9,6 +9,11 @@ from hf_iod.detectors.transformer import Queries, Transformer, sigmoid_queries
 from hf_iod.errors import OptionError
 
 
+def _cast_references(decoder: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+    """The library caches anchors by dtype, and those made under CUDA's autocast are float32."""
+    kwargs["reference_points"] = kwargs["reference_points"].to(next(decoder.parameters()).dtype)
+
+
 class RtDetr(Transformer):
     square_input = True
 
@@ -19,6 +24,7 @@ class RtDetr(Transformer):
         for module in network.modules():
             if hasattr(module, "eval_size"):
                 module.eval_size = None
+        network.model.decoder.register_forward_pre_hook(_cast_references, with_kwargs=True)
         strides, queries = network.config.feat_strides, network.config.num_queries
         self.min_side = next(
             side for side in count(32, 32) if sum((side // s) ** 2 for s in strides) >= queries
