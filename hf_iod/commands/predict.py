@@ -13,6 +13,7 @@ from hf_iod.console import progress, say
 from hf_iod.data.tree import HEIC, is_image, walk
 from hf_iod.display.predictions import PICTURE_SUFFIX, Item, open_writer
 from hf_iod.errors import DatasetError, OptionError
+from hf_iod.hub.loading import open_history
 from hf_iod.inference.options import DetectOptions
 from hf_iod.inference.sources import Source, expand, is_video, picture_of
 from hf_iod.prefetch import prefetch
@@ -39,7 +40,10 @@ def predict(model: Any, *sources: Any, **options: Any) -> list[Result]:
     given = {k: v for k, v in options.items() if k not in ("out", "labels")}
     if isinstance(model, str | os.PathLike):
         if len(paths) == len(found) and not any(map(os.path.lexists, paths)):
-            raise DatasetError(f"{paths[0]}: no such file or folder")
+            open_history(model, settings.revision)  # loading it would take seconds, for nothing
+            return [
+                _failed({"image": str(path)}, f"{path}: no such file or folder") for path in paths
+            ]
         predictor, given = load(model, **given), {}
     else:
         predictor = _predictor_of(model)
@@ -48,6 +52,11 @@ def predict(model: Any, *sources: Any, **options: Any) -> list[Result]:
         for item in _detect(predictor, found, predictor.options_with(given), results):
             writer.add(item, predictor.classes)
     return results
+
+
+def _failed(result: Result, error: str) -> Result:
+    say(error)
+    return result | {"detections": [], "error": error}
 
 
 def _predictor_of(model: Any) -> "Predictor":
@@ -75,10 +84,9 @@ def _detect(
         is_announced = False
         for item, prepared in prefetch(prepare, _items(sources)):
             when = {"frame": item.frame.index, "time": item.frame.seconds} if item.frame else {}
-            results.append({"image": item.source.name, **when, "detections": []})
+            results.append({"image": item.source.name, **when})
             if isinstance(prepared, DatasetError):
-                results[-1]["error"] = str(prepared)
-                say(str(prepared))
+                results[-1] = _failed(results[-1], str(prepared))
             else:
                 if prepared.tiling and options.tile == "auto" and not is_announced:
                     say("Large pictures may be searched in tiles, which takes time. See --tile.")
