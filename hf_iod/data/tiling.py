@@ -68,6 +68,7 @@ def tiled(
     samples: Sequence[Sample], classes: Collection[str], side: int, as_displayed: bool
 ) -> list[Sample]:
     """Every tile that has an object, and some that have none."""
+    _last_picture.cache_clear()  # a file may have changed since an earlier task
     tiles = [tile for sample in samples for tile in _tiles_of(sample, side, as_displayed)]
     empty = [tile for tile in tiles if all(box.crowd for box in tile.only(classes).boxes)]
     count = max((len(tiles) - len(empty)) // 4, _MIN_EMPTY_TILES)

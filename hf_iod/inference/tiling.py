@@ -74,9 +74,8 @@ def detect_in_tiles(picture: Image.Image, tiling: Tiling, detect: Detect) -> Det
     if not tiling.is_certain:
         is_lost = ~(box_iou(shown.boxes_xyxy, _confident(parts).boxes_xyxy) > 0.5).any(1)
         gain = _new_objects(parts, shown) - _sure_objects(shown.scores[is_lost])
-        if gain <= min(
-            MIN_GAIN_A_TILE * len(windows), MIN_GAIN_RATIO * _sure_objects(shown.scores)
-        ):
+        enough = MIN_GAIN_A_TILE * len(windows), MIN_GAIN_RATIO * _sure_objects(shown.scores)
+        if gain <= min(enough):
             return whole
     found = _with_large_objects(parts, whole, tiling.side)
     return replace(found.best(len(found.scores)), views=len(windows))
