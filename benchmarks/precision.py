@@ -1,51 +1,31 @@
-"""What a CPU precision does to a trained model's AP50.
-
-`bf16-rounding` stands in for bf16 on a CPU that lacks it: the frozen networks run in float32,
-with their weights and every layer's output rounded to bf16.
-"""
+"""What a CPU precision does to a trained model's AP50."""
 
 import argparse
 import tempfile
 from pathlib import Path
 
-import torch
-
 from hf_iod.allocator import tune_allocator
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.splits import partition, subsample
-from hf_iod.detectors.runtime import FrozenNetwork
 from hf_iod.experiments.evaluation import detect_all, scores_of, store_for
 from hf_iod.methods.auto import open_model
 from hf_iod.options import RunOptions
 from hf_iod.training.run import learning_run
 
 
-def round_to_bf16(model: torch.nn.Module) -> None:
-    for network in (each for each in model.modules() if isinstance(each, FrozenNetwork)):
-        network.digest = None
-        network.bfloat16().float()
-        for layer in (each for each in network.modules() if not list(each.children())):
-            layer.register_forward_hook(lambda _, __, output: output.bfloat16().float())
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("model")
-    parser.add_argument(
-        "precisions", nargs="+", choices=["float32", "auto", "int8", "bf16-rounding"]
-    )
+    parser.add_argument("precisions", nargs="+", choices=["float32", "auto", "int8"])
     parser.add_argument("--images", type=int, default=1000)
     parser.add_argument("--cache-dir", help="features are only read from it")
     args = parser.parse_args()
     tune_allocator()
     samples = subsample(partition(read_corpus(args.data), ["train"]).held_out, args.images)
     for precision in args.precisions:
-        model, options = open_model(args.model), RunOptions(cache_gb=0)
-        if precision == "bf16-rounding":
-            round_to_bf16(model)
-        else:
-            options = RunOptions(cache_gb=0, cache_dir=args.cache_dir, precision=precision)
+        model = open_model(args.model)
+        options = RunOptions(cache_gb=0, cache_dir=args.cache_dir, precision=precision)
         with tempfile.TemporaryDirectory() as home, learning_run(Path(home), options) as run:
             found = detect_all(model, store_for(model, run), samples, unknown=False)
         ap50 = scores_of(model, found, samples)["map50"]

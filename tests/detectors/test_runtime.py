@@ -8,14 +8,14 @@ import transformers as tf
 
 import hf_iod
 from hf_iod.detections import Detections
-from hf_iod.detectors import ROOT, runtime
+from hf_iod.detectors import runtime
 from hf_iod.detectors.detector import Detector
 from hf_iod.detectors.input_format import InputFormat
 from hf_iod.detectors.pinning import pin
 from hf_iod.hub.loading import read_manifest
 from hf_iod.images import load_image
 from hf_iod.methods.append_only.second_look import SecondLook
-from tests.support.tools import run
+from tests.support.tools import ROOT, run
 
 FORM = InputFormat(96)
 

@@ -19,7 +19,7 @@ from hf_iod.images import load_image
 from hf_iod.inference.tiling import Tiling, detect_in_tiles, tiling_for
 from hf_iod.metrics.scores import score_detections
 from hf_iod.tiles import OVERLAP, tile_windows
-from tests.support.tools import learn
+from tests.support.tools import EXPERT, learn
 
 
 @given(st.integers(1, 900), st.integers(1, 900), st.integers(32, 300))
@@ -119,7 +119,9 @@ def test_mosaics_are_tiled_and_enlarged_photos_are_not(experts, shapes, base, tm
     train = Corpus(
         "", {"train": mosaics(corpus.splits["train"], tmp_path / "train")}, corpus.classes
     )
-    notes = learn(train, tmp_path / "model", base, holdout=0)["notes"]
+    notes = learn(train, tmp_path / "model", base, holdout=0, **EXPERT | {"max_steps": 100})[
+        "notes"
+    ]
     assert "tiles of" in notes[0]
     assert json.loads((tmp_path / "model" / "config.json").read_text())["tasks"][0]["tiled"]
     assert ap50(tmp_path / "model", large) > ap50(tmp_path / "model", large, tile="off") + 10
