@@ -119,9 +119,9 @@ def test_mosaics_are_tiled_and_enlarged_photos_are_not(experts, shapes, base, tm
     train = Corpus(
         "", {"train": mosaics(corpus.splits["train"], tmp_path / "train")}, corpus.classes
     )
-    notes = learn(train, tmp_path / "model", base, holdout=0, **EXPERT | {"max_steps": 100})[
-        "notes"
-    ]
+    notes = learn(
+        train, tmp_path / "model", base, holdout=0, **EXPERT | {"max_steps": 100, "image_size": 64}
+    )["notes"]
     assert "tiles of" in notes[0]
     assert json.loads((tmp_path / "model" / "config.json").read_text())["tasks"][0]["tiled"]
     assert ap50(tmp_path / "model", large) > ap50(tmp_path / "model", large, tile="off") + 10
