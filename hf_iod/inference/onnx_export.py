@@ -100,7 +100,7 @@ def _traced(
             verbose=False,
         )
         assert program
-        optimizer.fold_constants(program.model)
+        optimizer.fold_constants(program.model, onnx_shape_inference=True)
         optimizer.remove_unused_nodes(program.model)
     return program.model_proto
 

@@ -26,9 +26,9 @@ def test_an_export_runs_alone_and_gives_predicts_detections(model, shapes, tmp_p
         Image.open(source).resize(size).save(path)
     [file] = hf_iod.export(folder, tmp_path / "model.onnx")
     assert str(ROOT).encode() not in (tmp_path / "model.onnx").read_bytes()
-    exported = json.loads(
-        run(sys.executable, ROOT / "tests/support/onnx_runner.py", file, *paths).stdout
-    )
+    process = run(sys.executable, ROOT / "tests/support/onnx_runner.py", file, *paths)
+    assert not process.stderr
+    exported = json.loads(process.stdout)
     expected = hf_iod.predict(folder, paths, threshold=0, tile="off")
     for size, *results in zip(SIZES, expected, exported, strict=True):
         ours, theirs = (Detections.from_json(each["detections"]) for each in results)
