@@ -14,8 +14,10 @@ from onnxscript import opset18 as op
 from onnxscript import optimizer
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
+from torch.overrides import TorchFunctionMode
 
 from hf_iod.detectors.input_format import SHORTEST_SIDE, InputFormat
+from hf_iod.errors import ModelError
 from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.modeling.postprocess import postprocess
 
@@ -44,13 +46,27 @@ class _Resizing(nn.Module):
         return self.input_format.normalize(pixels), scale
 
 
+class _SymbolicSizes(TorchFunctionMode):
+    """Deformable DETR gives its maps' sizes to two functions that would fix them in the graph."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.as_tensor and isinstance(args[0], list):
+            function = torch.tensor
+        elif function is torch.linspace and isinstance(args[-1], torch.SymInt):
+            start, end, steps = (torch.tensor([value]).float() for value in args)
+            return start + torch.arange(args[2]) * ((end - start) / (steps - 1).clamp(min=1))
+        return function(*args, **kwargs or {})
+
+
 class _Detecting(nn.Module):
     def __init__(self, model: IncrementalDetector, threshold: float) -> None:
         super().__init__()
         self.model, self.threshold = model, threshold
 
     def forward(self, pixel_values: Tensor, scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        found = postprocess(self.model(pixel_values), 0, self.threshold)
+        with _SymbolicSizes():
+            output = self.model(pixel_values)
+        found = postprocess(output, 0, self.threshold)
         return found.boxes_xyxy * scale, found.scores, found.labels
 
 
@@ -68,6 +84,12 @@ def export_onnx(model: IncrementalDetector, path: Path, threshold: float = 0.0) 
     first = _traced(resizing, (image,), ({0: _ANY, 1: _ANY},), ["image"], between)
     outputs = ["boxes", "scores", "labels"]
     second = _traced(detecting, (pixel_values, scale), (sides, {}), between, outputs)
+    if sides and any(
+        side.dim_value for side in second.graph.input[0].type.tensor_type.shape.dim[2:]
+    ):
+        raise ModelError(
+            "This base could be traced for one size of picture alone, so it has no export."
+        )
     first = onnx.compose.add_prefix(first, "resizing/", rename_inputs=False)
     merged = onnx.compose.merge_models(
         first, second, [(f"resizing/{name}", name) for name in between], doc_string=DESCRIPTION
@@ -95,6 +117,7 @@ def _traced(
             custom_translation_table={
                 round: _round,
                 torch.ops.aten.log_sigmoid.default: _log_sigmoid,
+                torch.ops.aten._is_all_true.default: _holds,
             },
             optimize=False,  # its rewrites take longer than tracing, and ONNX Runtime has its own
             verbose=False,
@@ -125,6 +148,11 @@ def _round(value: Any, digits: None = None) -> Any:
 def _log_sigmoid(logits: Any) -> Any:
     """The exporter's own takes the logarithm of a sigmoid, which is infinite for low logits."""
     return op.Neg(op.Softplus(op.Neg(logits)))
+
+
+def _holds(condition: Any) -> Any:
+    """For the library's assertions, which ONNX has no operator for."""
+    return op.Constant(value_int=1)
 
 
 def _tidy(model: Any) -> None:

@@ -9,7 +9,7 @@ from PIL import Image
 
 import hf_iod
 from hf_iod.detections import Detections
-from tests.support.tools import ROOT, run
+from tests.support.tools import ROOT, learn, run
 
 SIZES = [(128, 128), (200, 77), (77, 200), (128, 85), (33, 500), (500, 430), (1, 1)]
 
@@ -21,6 +21,10 @@ def test_an_export_runs_alone_and_gives_predicts_detections(model, shapes, tmp_p
     """The first has the base's classes, a gated linear head, an expert and an update of it."""
     folder = ROOT / "tests" / "released" / model
     monkeypatch.chdir(folder.parent)
+    assert_export_agrees(folder, shapes, tmp_path)
+
+
+def assert_export_agrees(folder, shapes, tmp_path):
     paths = [tmp_path / f"{index}.png" for index in range(len(SIZES))]
     for source, size, path in zip(sorted(shapes.glob("test/*.jpg")), SIZES, paths, strict=False):
         Image.open(source).resize(size).save(path)
@@ -38,6 +42,11 @@ def test_an_export_runs_alone_and_gives_predicts_detections(model, shapes, tmp_p
         )
         distances = np.abs(ours.boxes_xyxy[:, None] - theirs.boxes_xyxy).max(2)
         assert (same & (distances < 1 + 0.02 * max(size))).any(1).all(), size
+
+
+def test_deformable_attention_exports_for_any_shape(base_of, shapes, tmp_path):
+    learn(shapes, tmp_path / "model", base_of("two-stage"), "dual-path")
+    assert_export_agrees(tmp_path / "model", shapes, tmp_path)
 
 
 def test_the_command_writes_adapters_only_of_a_model_that_has_them(trained, tmp_path):
