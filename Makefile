@@ -8,7 +8,7 @@ run: .venv/installed
 	$(BIN)/python examples/quickstart.py "$$DATA"
 
 test: .venv/installed
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The same tests, with each dependency at its lower bound.
 test-lowest: .venv/installed
