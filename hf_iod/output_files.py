@@ -53,6 +53,10 @@ class OutputFolder:
             path.write_text(text, encoding="utf-8")
 
 
+def is_new_or_empty(folder: Path) -> bool:
+    return not os.path.lexists(folder) or (folder.is_dir() and not any(folder.iterdir()))
+
+
 def make_folder(path: Path) -> Path:
     try:
         path.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,5 @@
 """`export`: a model as files that run without hf-iod."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from hf_iod.console import say
 from hf_iod.errors import OptionError
 from hf_iod.hub.loading import open_history
 from hf_iod.methods import METHODS, method_named
-from hf_iod.output_files import OutputFolder
+from hf_iod.output_files import OutputFolder, is_new_or_empty
 
 
 def export(model: PathLike, out: PathLike, **options: Any) -> list[str]:
@@ -26,7 +25,7 @@ def export(model: PathLike, out: PathLike, **options: Any) -> list[str]:
                 f"A {history.manifest.method} model has no ONNX export; these have: {able}. Its "
                 "adapters can be written with --format peft."
             )
-    elif os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir())):
+    elif not is_new_or_empty(path):
         raise OptionError(f"--format peft needs a new or empty folder, which '{path}' is not.")
     # PyTorch takes seconds to import, so mistakes are reported first.
     from hf_iod.inference.onnx_export import export_onnx

@@ -18,26 +18,23 @@ _PROBE_SIDE = 64
 class Backbone(FrozenNetwork):
     """Pixels to the last `levels` feature maps, finest first."""
 
-    def __init__(
-        self, network: nn.Module, channels: list[int], levels: int, kind: str, fast: bool
-    ) -> None:
+    def __init__(self, network: nn.Module, channels: list[int], levels: int, kind: str) -> None:
         super().__init__()
         self.network = network
         self.channels = list(channels)[-levels:]
         self.is_convolutional = any(name in kind for name in _FOLDABLE)
-        self.fast = fast and self.is_convolutional
-        if self.fast:
+        if self.is_convolutional:
             fold_batch_norms(network)
             network.to(memory_format=torch.channels_last)
 
     def forward(self, pixel_values: Tensor) -> list[Tensor]:
-        if self.fast:
+        if self.is_convolutional:
             pixel_values = pixel_values.contiguous(memory_format=torch.channels_last)
         output = self.network(pixel_values)
         return list(getattr(output, "feature_maps", output))[-len(self.channels) :]
 
     def allow_runtime(self, digest: str) -> None:
-        if self.fast:  # the others have attention, which may get adapters or pad by the size
+        if self.is_convolutional:  # attention may get adapters, or pad by the size
             super().allow_runtime(digest)
 
     @cached_property

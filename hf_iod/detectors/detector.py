@@ -36,9 +36,9 @@ _NEVER_LABELLED |= {"window", "desk", "door", "blender", "hair brush"}
 
 
 class Detector(nn.Module):
-    """A frozen base. `fast=False` keeps its layers exactly as the library builds them."""
+    """A frozen base."""
 
-    def __init__(self, folder: Path, name: str, fast: bool = True) -> None:
+    def __init__(self, folder: Path, name: str) -> None:
         super().__init__()
         kind = json.loads((folder / "config.json").read_bytes()).get("model_type")
         self.backbone_only = kind == pvt.MODEL_TYPE
@@ -55,7 +55,7 @@ class Detector(nn.Module):
         self.transformer = FAMILIES[config.model_type](network)
         channels = stem.intermediate_channel_sizes
         levels = max(POOLED_LEVELS, self.transformer.maps_needed() or len(channels))
-        self.backbone = Backbone(stem.model, channels, levels, backbone_kind, fast)
+        self.backbone = Backbone(stem.model, channels, levels, backbone_kind)
         self.labels = {} if self.backbone_only else _trained_labels(config.id2label)
         self._mean, self._std = _normalisation(folder)
         self.eval()

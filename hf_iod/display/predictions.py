@@ -19,7 +19,7 @@ from hf_iod.display.pictures import draw_detections
 from hf_iod.errors import DatasetError, OptionError
 from hf_iod.images import decoded, is_portable
 from hf_iod.inference.sources import Picture, Source
-from hf_iod.output_files import make_folder
+from hf_iod.output_files import is_new_or_empty, make_folder
 
 if TYPE_CHECKING:
     from hf_iod.inference.video import Frame, VideoWriter
@@ -135,7 +135,7 @@ class DatasetWriter(Writer):
     """A copy of each image or frame, with nothing drawn on it, and their labels."""
 
     def __init__(self, folder: Path, labels: str) -> None:
-        if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        if not is_new_or_empty(folder):
             raise OptionError(
                 f"--labels makes a dataset of --out, so that must be a new or empty folder, which "
                 f"'{folder}' is not."

@@ -50,10 +50,10 @@ def detect_all(
             return predictor.detect(sample.image, options)
         output = model.detect(features, unknown)
         if plain:
-            return named(
-                best_pairs(output, 0, MAX_SCORED, unknown), predictor.classes, sample.size_wh
-            )
-        return named(postprocess(output, 0, 0.0, unknown), predictor.classes, sample.size_wh)
+            found = best_pairs(output, 0, MAX_SCORED, unknown)
+        else:
+            found = postprocess(output, 0, 0.0, unknown)
+        return named(found, predictor.classes, sample.size_wh)
 
     return store.map(read, samples, "evaluating")
 
