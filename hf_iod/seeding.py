@@ -7,8 +7,11 @@ import torch
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seeds the CPU's generator alone: `torch.manual_seed` would also reseed every GPU's."""
-    with torch.random.fork_rng(devices=[]):
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """For draws on the CPU and on `device`. `torch.manual_seed` would reseed every GPU."""
+    accelerators = [device] if device and device.type != "cpu" else []
+    with torch.random.fork_rng(accelerators, device_type=device.type if device else "cpu"):
         torch.default_generator.manual_seed(seed)
+        for accelerator in accelerators:
+            torch.get_device_module(accelerator).manual_seed(seed)
         yield

@@ -1,7 +1,6 @@
 """`push`: publish a model's tasks on the Hub."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from hf_iod.commands.common import PathLike
@@ -19,10 +18,7 @@ def push(model: PathLike, repo_id: str, **options: Any) -> list[str]:
     history = open_history(model, settings.revision)
     for copy in settings.base or ():
         history = _repinned(history, pin(copy)[0])
-    folder = Path(model).expanduser()
-    return push_history(
-        history, repo_id, settings.public, folder=folder if folder.is_dir() else None
-    )
+    return push_history(history, repo_id, settings.public, source=model)
 
 
 def _repinned(history: History, copy: Pin) -> History:

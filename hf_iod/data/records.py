@@ -28,6 +28,15 @@ class Box(NamedTuple):
     def xyxy(self) -> tuple[float, float, float, float]:
         return self.x, self.y, self.x + self.w, self.y + self.h
 
+    def part_in(self, window_xyxy: tuple[int, int, int, int]) -> Self | None:
+        """What lies in a window, in that window's pixels."""
+        x0, y0, x1, y1 = window_xyxy
+        left, top = max(self.x, x0), max(self.y, y0)
+        w, h = min(self.x + self.w, x1) - left, min(self.y + self.h, y1) - top
+        if min(w, h) <= 0:
+            return None
+        return self._replace(x=left - x0, y=top - y0, w=w, h=h, area=None)
+
 
 @dataclass(slots=True)
 class Record:

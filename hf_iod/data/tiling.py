@@ -92,12 +92,9 @@ def _tiles_of(sample: Sample, side: int, as_displayed: bool) -> list[Sample]:
 
 
 def _part_in(box: Box, window: Window) -> Box | None:
-    x0, y0 = max(box.x, window[0]), max(box.y, window[1])
-    w, h = min(box.x + box.w, window[2]) - x0, min(box.y + box.h, window[3]) - y0
-    if min(w, h) <= 0:
-        return None
-    ignored = box.crowd or w * h < _MIN_VISIBLE * box.w * box.h
-    return box._replace(x=x0 - window[0], y=y0 - window[1], w=w, h=h, crowd=ignored, area=None)
+    part = box.part_in(window)
+    is_sliver = part and part.w * part.h < _MIN_VISIBLE * box.w * box.h
+    return part._replace(crowd=True) if part and is_sliver else part
 
 
 def _lower_quartile(values: list[float]) -> float:

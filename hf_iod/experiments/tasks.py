@@ -129,7 +129,7 @@ class TaskRunner:
         try:
             self.run.on_main(
                 lambda: push_history(
-                    self.model.history, repo_id, self.options.public, folder=self.folder
+                    self.model.history, repo_id, self.options.public, source=self.folder
                 )
             )
         except ModelError as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from os import PathLike
 from pathlib import Path
 
 import yaml
@@ -37,13 +38,14 @@ def push_history(
     public: bool = False,
     token: str | bool | None = None,
     message: str | None = None,
-    folder: Path | None = None,
+    source: str | PathLike[str] | None = None,
 ) -> list[str]:
     """Send the revisions that the repo lacks, and return their names.
 
-    The repo's card keeps its own edits, and takes those of the card in the model's `folder`.
+    The repo's card keeps its own edits, and takes those of the card in `source`, if it is a folder.
     """
     require_shareable(history.manifest)
+    folder = path if source and (path := Path(source).expanduser()).is_dir() else None
     local = folder_edits(folder, read_manifest(folder)) if folder else CardEdits()
     record, api = _sent_edits(folder), HfApi(token=token)
     with explained_push_errors(repo_id):

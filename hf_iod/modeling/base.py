@@ -163,10 +163,8 @@ class IncrementalDetector(PreTrainedModel):
         """Publish each task that the repo lacks as a commit with a tag. Returns the tags."""
         from hf_iod.hub.publish import push_history
 
-        history = self._unchanged_history()
-        folder = Path(self.name_or_path or "").expanduser()  # its card may have been edited
-        own = folder if self.name_or_path and folder.is_dir() else None
-        return push_history(history, repo_id, private is False, token, commit_message, own)
+        history, source = self._unchanged_history(), self.name_or_path
+        return push_history(history, repo_id, private is False, token, commit_message, source)
 
     def _unchanged_history(self) -> History:
         require_own_labels(self.config.id2label or {}, self.history.manifest, "this model")

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from hf_iod.adapter_options import AdapterOptions
-from hf_iod.data.records import Box, Sample
+from hf_iod.data.records import Sample
 from hf_iod.detectors.input_format import InputFormat
 from hf_iod.images import decoded
 
@@ -32,14 +32,9 @@ class View:
     def labels(self) -> Sample:
         """The sample with the window's size, and with the part of each box that lies in it."""
         x0, y0, x1, y1 = self.window_xyxy
-
-        def moved(box: Box) -> Box:
-            left, right = max(box.x, x0), min(box.x + box.w, x1)
-            top, bottom = max(box.y, y0), min(box.y + box.h, y1)
-            x = x1 - right if self.flipped else left - x0
-            return box._replace(x=x, y=top - y0, w=right - left, h=bottom - top)
-
-        boxes = tuple(box for box in map(moved, self.sample.boxes) if box.w > 0 and box.h > 0)
+        boxes = tuple(part for box in self.sample.boxes if (part := box.part_in(self.window_xyxy)))
+        if self.flipped:
+            boxes = tuple(box._replace(x=x1 - x0 - box.x - box.w) for box in boxes)
         return replace(self.sample, size_wh=(x1 - x0, y1 - y0), boxes=boxes)
 
 

@@ -58,16 +58,6 @@ class Run:
         dtype = _DTYPES.get(self.precision)
         return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
 
-    @contextmanager
-    def seeded(self, seed: int) -> Iterator[None]:
-        """For draws on the run's device. The generators are left as they were."""
-        accelerators = [] if self.device.type == "cpu" else [self.device]
-        with torch.random.fork_rng(accelerators, device_type=self.device.type):
-            torch.default_generator.manual_seed(seed)
-            for device in accelerators:
-                torch.get_device_module(device).manual_seed(seed)
-            yield
-
     def log(self, values: dict[str, float]) -> None:
         self.logged_steps += 1
         for tracker in self.trackers:

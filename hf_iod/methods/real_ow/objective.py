@@ -16,6 +16,7 @@ from hf_iod.methods.real_ow.configuration import RealOwOptions
 from hf_iod.methods.real_ow.modeling import RealOwDetector
 from hf_iod.methods.real_ow.objectness import moments, sums_of
 from hf_iod.methods.real_ow.unknowns import Unknowns
+from hf_iod.seeding import seeded
 from hf_iod.training.batches import BatchLoader, Group, Target
 from hf_iod.training.cycle import Cycle
 from hf_iod.training.loop import Objective, Step, frozen
@@ -52,7 +53,7 @@ class RealOwObjective(Objective):
             with ExitStack() as stack:
                 if self.options.dropout:  # seeded by the step, so that a resumed run repeats it
                     seed = step.seed + step.batch.index(part[0])
-                    stack.enter_context(self.loader.store.run.seeded(seed))
+                    stack.enter_context(seeded(seed, self.model.device))
                     stack.enter_context(passes.transformer.with_dropout())
                 return self._learning(groups, step)
         # With no detection loss to balance them, Eq. 1 to 3 would only pull these back to zero.
