@@ -27,6 +27,8 @@ Result = dict[str, Any]
 def predict(model: Any, *sources: Any, **options: Any) -> list[Result]:
     """`[{"image", "detections"}]`, with `frame` and `time` too for each frame of a video.
 
+    A picture that was searched in tiles also has their number, as `tiles`.
+
     `model` is a folder, a Hub id or a loaded model. A source that cannot be read gets an `error`
     and no detections, and the others go on.
     """
@@ -98,6 +100,8 @@ def _detect(
     for detections in predictor.detect_prepared(readable(), options):
         item, result = waiting.popleft()
         item.detections, result["detections"] = detections, detections.to_json()
+        if detections.views > 1:
+            result["tiles"] = detections.views
         yield item
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -63,10 +64,10 @@ def _checked(entries: Any) -> list[tuple[str, Detections]]:
             if not (np.isfinite(found.scores).all() and np.isfinite(found.boxes_xyxy).all()):
                 raise ValueError("a score or a corner is not a number")
             labels = (clean_name(text(label)) for label in found.labels)
-            checked.append(
-                (os.fspath(entry["image"]), Detections.of(labels, found.scores, found.boxes_xyxy))
-            )
-        except (KeyError, TypeError, ValueError) as error:
+            found = Detections.of(labels, found.scores, found.boxes_xyxy)
+            tiles = max(int(entry.get("tiles", 1)), 1)
+            checked.append((os.fspath(entry["image"]), replace(found, views=tiles)))
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise DatasetError(
                 f"Entry {index} of the predictions is not in the form that `predict --json` "
                 f"prints ({type(error).__name__}: {error})."

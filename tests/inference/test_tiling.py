@@ -1,6 +1,7 @@
 """Large pictures: tiles, seams, and when to use them."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,6 +104,14 @@ def test_each_tile_counts_as_an_image_for_the_limit_on_detections(ap):
     assert score_detections([tiles], [boxes], ["a"], ap)["map50"] == pytest.approx(100)
 
 
+def test_score_counts_the_tiles_that_predict_reports():
+    boxes = tuple(Box("a", 20 * index, 0, 10, 10) for index in range(200))
+    found = Detections.of(["a"] * 200, np.linspace(1, 0.6, 200), [box.xyxy for box in boxes])
+    corpus = Corpus("", {"test": [Sample(Path("wide.png"), (4000, 10), boxes)]}, ["a"])
+    entry = {"image": "wide.png", "detections": found.to_json(), "tiles": 2}
+    assert hf_iod.score([entry], corpus)["map50"] == pytest.approx(100)
+
+
 def test_mosaics_are_tiled_and_enlarged_photos_are_not(experts, shapes, base, tmp_path):
     corpus = read_corpus(shapes)
 
@@ -114,6 +123,10 @@ def test_mosaics_are_tiled_and_enlarged_photos_are_not(experts, shapes, base, tm
     test = [*corpus.splits["test"], *corpus.splits["test"][:3]]
     large, plain = mosaics(test, tmp_path / "test"), ap50(experts, test)
     assert ap50(experts, large) > plain - 15 > ap50(experts, large, tile="off")
+    found = hf_iod.predict(experts, [sample.image for sample in large], threshold=0)
+    scored = hf_iod.score(found, Corpus("", {"test": large}, corpus.classes))
+    assert found[0]["tiles"] > 1
+    assert scored["map50"] == pytest.approx(ap50(experts, large), abs=0.1)
     photos = enlarged(test, tmp_path / "photos")
     assert ap50(experts, photos) > ap50(experts, photos, tile="off") - 2
     train = Corpus(
