@@ -100,7 +100,8 @@ def _unknowns(scores: Tensor, boxes_xyxy: Tensor, known: Predictions) -> Predict
     overlapping = lies_on(boxes, boxes)
     shown = greedy_nms(scores * free, overlapping | overlapping.T)
     shown &= shown.cumsum(0) <= MAX_UNKNOWNS_SHOWN
-    scores = torch.where(shown, scores, scores * _SUPPRESSED)
+    # Scores that are already low hardly move, so they keep their rank among the known classes'.
+    scores = torch.where(shown, scores, scores / (1 + scores / _SUPPRESSED))
     distinct = greedy_nms(scores, box_iou(boxes, boxes) > DUPLICATE_IOU)
     labels = torch.full_like(queries, UNKNOWN_LABEL)
     return Predictions(scores * distinct, labels, boxes).best(MAX_UNKNOWNS)

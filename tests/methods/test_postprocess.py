@@ -89,3 +89,10 @@ def test_what_is_shown_is_few_and_apart(seed, threshold):
     assert len(flagged) <= MAX_UNKNOWNS_SHOWN
     assert not lies_on(flagged, known[found.scores[~is_unknown] > 0.5]).any()
     assert torch.equal(known, postprocess(random_output(seed), 0, threshold).boxes_xyxy)
+
+
+def test_faint_unknowns_that_are_not_shown_keep_their_rank_among_known_classes():
+    boxes = torch.tensor([[(index + 0.5) / 30, 0.5, 0.02, 0.02] for index in range(30)])
+    known, unknown = torch.full((30, 1), 0.02).logit(), torch.linspace(0.08, 0.05, 30).logit()
+    found = postprocess(output_of(known, boxes, unknown), 0, unknown=True)
+    assert (found.labels[:30] == UNKNOWN_LABEL).all()
