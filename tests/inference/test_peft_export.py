@@ -79,6 +79,24 @@ def test_stock_peft_gives_our_outputs(method, kind, sets, shapes, base_of, tmp_p
     )
 
 
+def test_stock_peft_gives_dual_paths_outputs_on_two_stages(shapes, base_of, tmp_path):
+    learn_two_tasks(shapes, tmp_path / "model", base_of("rt_detr_v2"), "dual-path", **STRONG)
+    model, out = open_model(tmp_path / "model"), tmp_path / "out"
+    export_peft(model, out)
+    stock, pixels, first = stock_with(out, ["task-1/default"]), pixel_values(model, shapes), {}
+    network = stock.base_model.model.model
+    # The adapted pass ranks the proposals of both passes, and the frozen pass places them.
+    network.enc_score_head.register_forward_hook(
+        lambda _, inputs, __: first.setdefault("scores", head(out, "path.proposal_head", inputs[0]))
+    )
+    stock(pixel_values=pixels)
+    network.enc_bbox_head.register_forward_hook(lambda *call: first.setdefault("boxes", call[2]))
+    with stock.disable_adapter():
+        boxes = stock(pixel_values=pixels).pred_boxes
+    logits, ours = head(out, "head", stock(pixel_values=pixels).last_hidden_state), model(pixels)
+    torch.testing.assert_close((logits, boxes), (ours.logits, ours.pred_boxes), atol=1e-3, rtol=0)
+
+
 def test_a_version_1_branch(monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT / "tests/released/format-1")
     model, pixels = open_model("append-only"), torch.randn(1, 3, 96, 96)
