@@ -1,6 +1,8 @@
 """The `hf-iod` command: it parses and prints, and nothing else."""
 
 import argparse
+import atexit
+import gc
 import io
 import json
 import re
@@ -136,6 +138,7 @@ class _Parser(argparse.ArgumentParser):
 def run_as_process() -> int:
     """`main`, with the settings that only the owner of a process may make."""
     tune_allocator()
+    atexit.register(gc.freeze)  # a last collection over the libraries' objects takes a second
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # we have a limit of our own
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a class name's script
         sys.stdout.reconfigure(errors="backslashreplace")
