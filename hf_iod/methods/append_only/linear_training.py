@@ -17,7 +17,7 @@ from hf_iod.methods.append_only.calibration import (
 )
 from hf_iod.methods.append_only.examples import Examples, collect
 from hf_iod.methods.append_only.modeling import AppendOnlyDetector
-from hf_iod.methods.append_only.solver import solve
+from hf_iod.methods.append_only.solver import solve_on_sample
 from hf_iod.training.task_data import TaskData
 from hf_iod.training.trainer import Trainer
 
@@ -110,18 +110,28 @@ def _solve(
     duplicate_weight: float = DUPLICATE_WEIGHT,
     offsets: Tensor | None = None,
 ) -> list[tuple[Tensor, Tensor]]:
-    """The weights and the biases under each prior."""
-    targets, weights = design.targets(duplicate_weight)
+    """The weights and the biases under each prior.
+
+    Many classes are solved in groups, each on a share of the examples, so that the time does not
+    grow with their product.
+    """
     blocks = design.features.tensor_split([design.decoder_width], 1)
     deviations = torch.stack(
         [(b.norm(dim=0).square().mean() / len(b)).sqrt() + 1e-8 for b in blocks]
     )
-    widths = torch.tensor([block.shape[1] for block in blocks], device=targets.device)
-    spreads = (targets.new_tensor(priors) / deviations).repeat_interleave(widths, 1)
-    solved, classes = [], len(design.classes)
-    for chunk in torch.arange(len(priors) * classes).split(_PROBLEMS_AT_ONCE):
-        label, prior = chunk % classes, chunk // classes
-        problem = targets[label], weights[label] * used, spreads[prior]
-        solved.append(solve(design.features, *problem, None if offsets is None else offsets[label]))
-    weight, bias = (torch.cat(each).split(classes) for each in zip(*solved, strict=True))
+    widths = torch.tensor([block.shape[1] for block in blocks], device=deviations.device)
+    spreads = (deviations.new_tensor(priors) / deviations).repeat_interleave(widths, 1)
+    solved, count, classes = [], len(priors), len(design.classes)
+    groups = math.ceil(count * classes / _PROBLEMS_AT_ONCE)
+    for group in torch.arange(classes).tensor_split(groups):
+        targets, weights = replace(design, classes=design.classes[group]).targets(duplicate_weight)
+        problems = (
+            targets.repeat(count, 1),
+            (weights * used).repeat(count, 1),
+            spreads.repeat_interleave(len(group), 0),
+            None if offsets is None else offsets[group].repeat(count, 1),
+        )
+        results = solve_on_sample(1 / groups, design.features, *problems)
+        solved.append([each.unflatten(0, (count, -1)) for each in results])
+    weight, bias = (torch.cat(each, 1) for each in zip(*solved, strict=True))
     return list(zip(weight, bias, strict=True))

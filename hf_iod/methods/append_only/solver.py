@@ -18,6 +18,7 @@ def solve(
     weights: Tensor,
     spread: Tensor,
     offsets: Tensor | None = None,
+    iterations: int = ITERATIONS,
 ) -> tuple[Tensor, Tensor]:
     """Minimise the weighted, summed log loss of each of K problems, under a Gaussian prior.
 
@@ -42,7 +43,7 @@ def solve(
     logits = torch.full_like(targets, start) if offsets is None else offsets
     gradient, history = gradient_at(point, logits), deque[tuple[Tensor, Tensor]](maxlen=MEMORY)
     block = max(_CACHED_VALUES // targets.shape[1], 1) if targets.is_cpu else len(targets)
-    for _ in range(ITERATIONS):
+    for _ in range(iterations):
         direction = _direction(gradient, history)
         change = (features @ (direction[:, :-1] * spread).T).T + _BIAS_SCALE * direction[:, -1:]
         rows = logits, change, targets, weights, point[:, :-1], direction[:, :-1]
@@ -51,6 +52,38 @@ def solve(
         gradient, previous = gradient_at(point, logits), gradient
         history.append((length * direction, gradient - previous))
     return point[:, :-1] * spread, _BIAS_SCALE * point[:, -1] + start
+
+
+def solve_on_sample(
+    share: float,
+    features: Tensor,
+    targets: Tensor,
+    weights: Tensor,
+    spread: Tensor,
+    offsets: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`solve` on every positive example and about `share` of the others, reweighted.
+
+    As in local case-control sampling (Fithian and Hastie, 2014), a rough fit on a uniform sample
+    finds the hard negatives, which the second sample prefers.
+    """
+    if share == 1:
+        return solve(features, targets, weights, spread, offsets)
+    draws = torch.rand(len(features), generator=torch.Generator().manual_seed(0)).to(features)
+
+    def fit(importance: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
+        chances = (share * importance / importance.mean()).clamp(max=1)
+        chances[targets.any(0)] = 1
+        kept = draws < chances
+        problem = targets[:, kept], weights[:, kept] / chances[kept], spread
+        return solve(
+            features[kept], *problem, None if offsets is None else offsets[:, kept], iterations
+        )
+
+    weight, bias = fit(torch.ones_like(draws), ITERATIONS // 3)
+    logits = weight @ features.T + bias[:, None] + (0 if offsets is None else offsets)
+    errors = (logits.sigmoid() * (1 - targets) * weights).sum(0)
+    return fit(errors.sqrt() + 1e-6, ITERATIONS)
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:
