@@ -105,7 +105,7 @@ class RunOptions(DeviceOptions):
     )
     report_to: Names | None = option(None, "Accelerate's trackers, such as tensorboard or wandb")
     logging_dir: Location = option("runs/logs", "where trackers write")
-    cache_gb: float = option(20, "size limit of the feature cache on disk", ge=0)
+    cache_gb: float = option(40, "size limit of the feature cache on disk", ge=0)
     cache_dir: Location | None = option(None, "keep the feature cache here, for later runs")
 
 

@@ -10,7 +10,7 @@ from hf_iod.detectors.input_format import InputFormat
 from hf_iod.detectors.pinning import Pin
 from hf_iod.errors import ModelError, first_line, suggestion
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONFIG = "config.json"
 MODEL_TYPE_PREFIX = "hf_iod_"
 BASE = 0  # in place of a task's number, for the base's own classes

@@ -38,7 +38,7 @@ class FeatureStore:
     base_digest: str
     run: Run
     precision: str | None = None  # the runtime's, if these features are not for training
-    _pixel_keys: dict[tuple[str, ImageSource], str] = field(default_factory=dict)
+    _pixel_keys: dict[tuple[str, InputFormat, ImageSource], str] = field(default_factory=dict)
 
     @property
     def runtime(self) -> Runtime:
@@ -66,11 +66,12 @@ class FeatureStore:
 
     def features(self, sample: Sample, digests: "Digests") -> "CachedFeatures":
         model = self.base_digest + digests.of(self.backbone)
-        key, pixels = self._pixel_keys.get((model, sample.image)), None
+        view = model, self.input_format, sample.image
+        key, pixels = self._pixel_keys.get(view), None
         if key is None:
             pixels, precision = self.pixels(sample), self.run.precision
             key = content_key(model, repr(self.input_format), precision, pixels)
-            self._pixel_keys[model, sample.image] = key
+            self._pixel_keys[view] = key
         return CachedFeatures(self, sample, key, pixels, digests)
 
 

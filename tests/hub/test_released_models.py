@@ -62,6 +62,15 @@ def test_a_version_1_model_gives_its_detections_and_flags_unknowns(name, revisio
     assert any(-1 in found["labels"] for found in flagged)
 
 
+def test_a_version_2_model_goes_on_at_its_own_token_stride(monkeypatch, tmp_path):
+    monkeypatch.chdir(RELEASED / "format-2")
+    data = write_shapes(tmp_path / "data", {"train": 8, "test": 2}, ["star"], (96, 96), most=1)
+    settings = EXPERT | {"from_": "append-only", "second_look": "../format-1/second-look"}
+    hf_iod.learn(data, tmp_path / "model", **settings)
+    model = AutoModelForObjectDetection.from_pretrained(tmp_path / "model")
+    assert {head.grid.stride for head in model.heads.values()} == {8}  # its base's middle map
+
+
 def test_a_version_1_model_takes_an_expert_and_edits_and_keeps_its_files(monkeypatch, tmp_path):
     monkeypatch.chdir(RELEASED / "format-1")
     folder = shutil.copytree("append-only-unknowns", tmp_path / "model")

@@ -9,11 +9,19 @@ from torchvision import ops
 from transformers import AutoImageProcessor
 
 import hf_iod
-from hf_iod import ModelError
+from hf_iod import ModelError, OptionError
 from hf_iod.boxes import cxcywh_to_xyxy
 from hf_iod.data.records import Box, Sample
 from hf_iod.data.shapes import write_shapes
-from hf_iod.methods.append_only import arbitration, examples, gate, learning
+from hf_iod.methods.append_only import (
+    arbitration,
+    examples,
+    expert_training,
+    gate,
+    learning,
+    linear_training,
+    solver,
+)
 from hf_iod.methods.append_only.calibration import centred_on_best_f1, platt_scaling
 from hf_iod.methods.append_only.class_summaries import fit_statistics
 from hf_iod.methods.append_only.configuration import AppendOnlyOptions
@@ -21,7 +29,6 @@ from hf_iod.methods.append_only.expert import QUERIES, Expert
 from hf_iod.methods.append_only.expert_losses import Objects, expert_losses
 from hf_iod.methods.append_only.expert_training import Schedule
 from hf_iod.methods.append_only.pooling import roi_align
-from hf_iod.methods.append_only.solver import solve
 from hf_iod.methods.append_only.statistics import TEMPERATURE, ClassStatistics, SharedCovariance
 from hf_iod.methods.append_only.windows import draw_window
 from hf_iod.methods.auto import open_model
@@ -71,6 +78,42 @@ def test_an_expert_flags_unknowns_and_only_then_runs_the_base(experts, shapes):
     assert scores["map50"] > 80
     assert scores["u_recall"] > 50
     assert scores["unknown_ap"] > 15
+
+
+def tokens_of_each_pass(folder, pixels):
+    model, counts = open_model(folder), []
+    for look in model.second_looks.values():
+        look.register_forward_hook(lambda _, __, output: counts.append(output[0].shape[1] - 1))
+    model(pixels)
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("strides", "tokens"), [((None, None), [4 * 6]), ((16, None), [6 * 9]), ((16, 48), [6 * 9, 6])]
+)
+def test_a_task_takes_the_token_stride_of_the_earlier_ones(
+    strides, tokens, shapes, base, second_look, tmp_path
+):
+    settings = EXPERT | {"second_look": second_look, "max_steps": 1}
+    for name, stride in zip(("disc", "star"), strides, strict=True):
+        learn(shapes, tmp_path, base, classes=name, token_stride=stride, **settings)
+    assert tokens_of_each_pass(tmp_path, torch.zeros(1, 3, 96, 144)) == tokens
+    with pytest.raises(OptionError, match="--token-stride"):
+        learn(shapes, tmp_path, base, update="disc", token_stride=32, **settings)
+
+
+@pytest.mark.parametrize(("steps", "sides"), [(3, {96}), (12, {80, 96})])
+def test_an_expert_that_sees_its_images_often_trains_at_a_second_scale(
+    steps, sides, base, tmp_path, monkeypatch
+):
+    seen, draw = [], expert_training.draw_window
+    monkeypatch.setattr(
+        expert_training, "draw_window", lambda *args: seen.append(args[1][0]) or draw(*args)
+    )
+    data, settings = scenes(tmp_path, "star", train=6, test=1), EXPERT | {"max_steps": steps}
+    learn(data, tmp_path / "model", base, image_size=96, **settings)
+    assert set(seen) == sides
+    assert seen[-2:] == [96, 96]
 
 
 @pytest.mark.parametrize(("needed", "kind"), [(0, "linear"), (1.01, "expert")])
@@ -251,7 +294,7 @@ def test_the_solver_finds_what_scikit_learn_finds(seed, spread):
     draw = torch.Generator().manual_seed(seed)
     features, weights = torch.randn(200, 12, generator=draw), torch.rand(2, 200, generator=draw) * 3
     wanted = (features[:, :2].T + torch.randn(2, 200, generator=draw) > 1).float()
-    rows, bias = solve(features, wanted, weights, torch.full((2, 12), spread))
+    rows, bias = solver.solve(features, wanted, weights, torch.full((2, 12), spread))
     for k in range(2):
         oracle = LogisticRegression(C=spread**2, tol=1e-8).fit(
             features.double(), wanted[k], weights[k]
@@ -259,6 +302,28 @@ def test_the_solver_finds_what_scikit_learn_finds(seed, spread):
         assert [*rows[k], bias[k]] == pytest.approx(
             [*oracle.coef_[0], *oracle.intercept_], abs=2e-3
         )
+
+
+def test_many_classes_are_solved_on_samples_and_as_well(monkeypatch):
+    draw, classes = torch.Generator().manual_seed(0), 40
+    labels = torch.randint(-classes, classes, (6000,), generator=draw).clamp(min=-1)
+    means = torch.randn(classes + 1, 24, generator=draw)
+    features = means[labels] + torch.randn(6000, 24, generator=draw)
+    ones, is_held_out = torch.ones(4000), torch.arange(6000) >= 4000
+    chosen = examples.Examples(ones, ones, labels[:4000], labels[:4000], ones, ones)
+    design = linear_training.Design(features[:4000], ones, chosen, torch.arange(classes), 12)
+    targets, sizes = (labels[is_held_out, None] == design.classes).float(), []
+
+    def held_out_loss():
+        [(weight, bias)] = linear_training._solve(design, [linear_training.Prior(0.5, 0.5)], 1)
+        logits = features[is_held_out] @ weight.T + bias
+        return torch.nn.functional.binary_cross_entropy_with_logits(logits, targets)
+
+    whole, solve = held_out_loss(), solver.solve
+    monkeypatch.setattr(linear_training, "_PROBLEMS_AT_ONCE", 5)
+    monkeypatch.setattr(solver, "solve", lambda x, *rest: sizes.append(len(x)) or solve(x, *rest))
+    assert held_out_loss() < 1.1 * whole
+    assert max(sizes) < 4000 / 4
 
 
 def test_the_capped_sample_keeps_hard_negatives_and_the_total_weight():

@@ -24,7 +24,7 @@ class Arbiter:
         used = {(head.record.statistics, output) for head, outputs in heads for output in outputs}
         self._classes = sorted(used)
         groups = sorted({group for group, _ in used})
-        self.dinov2 = heads[0][0].helper if "dinov2" in self.descriptors else None
+        self.dinov2 = heads[0][0].grid if "dinov2" in self.descriptors else None
         self.means: dict[str, Tensor] = {}
         self._shared: dict[str, Tensor] = {}
         self._own: dict[tuple[str, str], Tensor] = {}

@@ -10,12 +10,11 @@ from torch.nn.functional import normalize
 
 from hf_iod.boxes import box_iou, cxcywh_to_xyxy
 from hf_iod.data.records import Sample
-from hf_iod.detectors.pinning import Pin
 from hf_iod.methods.append_only.gate import SMALL_PIXELS
 from hf_iod.methods.append_only.heads import Head
 from hf_iod.methods.append_only.modeling import AppendOnlyDetector
 from hf_iod.methods.append_only.pooling import describe_decoder
-from hf_iod.methods.append_only.second_look import SecondLook
+from hf_iod.methods.append_only.second_look import SecondLook, TokenGrid
 from hf_iod.methods.append_only.statistics import DIRECTIONS, ClassStatistics
 from hf_iod.modeling.features import Features
 from hf_iod.training.batches import normalized_boxes
@@ -51,12 +50,12 @@ def some_of_each_class(
 
 
 def describe_boxes(
-    model: AppendOnlyDetector, name: str, helper: Pin | None, features: Features, boxes: Tensor
+    model: AppendOnlyDetector, name: str, grid: TokenGrid | None, features: Features, boxes: Tensor
 ) -> Tensor:
     """[N, width], for normalized cxcywh boxes. "decoder" is that of the base's nearest query."""
     boxes = boxes.to(model.device)
     if name != "decoder":
-        return model.describe(name, features, helper, boxes[None])[0].cpu()
+        return model.describe(name, features, grid, boxes[None])[0].cpu()
     queries = model.base_queries(features)
     iou = box_iou(cxcywh_to_xyxy(boxes), cxcywh_to_xyxy(queries.boxes[0].float()))
     nearest = (iou + (iou > 0.5) * queries.objectness[0].sigmoid()).argmax(1)

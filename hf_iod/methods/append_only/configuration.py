@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from hf_iod.options import LearnOptions, Location, option
 
 DEFAULT_SECOND_LOOK = "facebook/dinov2-small"
+DEFAULT_TOKEN_STRIDE = 24
 FALSE_POSITIVE = -1  # the label of a stored mean that is of no class
 
 
@@ -19,6 +20,13 @@ class AppendOnlyOptions(LearnOptions):
     )
     second_look: Location = option(
         DEFAULT_SECOND_LOOK, "the DINOv2 model whose features join the base's, or 'none'"
+    )
+    token_stride: int | None = option(
+        None,
+        "pixels for each DINOv2 token; 16 is finer and slower (default: that of the model's "
+        f"earlier tasks, or {DEFAULT_TOKEN_STRIDE})",
+        ge=8,
+        le=64,
     )
     epochs: float | None = option(None, "passes over a task's images", gt=0)
     max_steps: int = option(0, "limit on a task's training steps; 0 is no limit", ge=0)
@@ -47,6 +55,7 @@ class HeadRecord(Record):
     columns: dict[str, int]  # the output of each class that this head is used for
     images: int  # trained on, by it and by the heads that it is an update of
     dinov2_width: int  # 0 without a second look
+    token_stride: int | None = None  # DINOv2's; if none, that of the backbone's middle map
     prototypes: list[int] = []  # the output that each stored prototype belongs to
     extra_means: list[int] = []  # likewise for the means that updates stored, or FALSE_POSITIVE
 

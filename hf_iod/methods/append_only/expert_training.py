@@ -34,6 +34,9 @@ WINDOWS_PER_ROOT_IMAGE = 250  # a task trains on this many windows times the roo
 MIN_EPOCHS = 8
 WARM_START_SHARE = 2 / 3  # of the schedule, for an expert that starts from an earlier one
 MAX_ZOOM = 1.4
+SECOND_SCALE = 0.8  # of the image size; half of the windows come from features at that size
+MAX_IMAGES_FOR_TWO_SCALES = 600  # more images are varied enough, and would not fit the cache
+AUGMENT_UNTIL = 0.85  # of the schedule
 CALIBRATE_AT = 0.8  # of the schedule; after it, the held-out images are trained on too
 USUAL_CALIBRATION = Calibration(1.25, 0.6)  # for a task with too few images to hold any out
 _MIN_HELD_OUT_IMAGES = 10
@@ -67,20 +70,23 @@ class ExpertObjective(Objective):
         self,
         expert: Expert,
         inputs: Inputs,
-        store: FeatureStore,
+        stores: Sequence[FeatureStore],
         data: TaskData,
         outputs: Mapping[str, int],
         schedule: Schedule,
     ) -> None:
+        """The first of `stores` is at the model's image size."""
         super().__init__()
-        self.expert, self.inputs, self.store, self.outputs = expert, inputs, store, outputs
+        self.expert, self.inputs, self.stores, self.outputs = expert, inputs, stores, outputs
         self.schedule, self.frequency, self._digests = schedule, class_frequencies(data), Digests()
 
     def forward(self, part: Sequence[tuple[int, Sample]], step: Step) -> Losses:
-        by_shape, device = defaultdict(list), self.store.run.device
+        by_shape, device = defaultdict(list), self.stores[0].run.device
+        augments = step.index < AUGMENT_UNTIL * self.schedule.steps
         for position, sample in part:
             random = np.random.default_rng([step.seed, position])
-            features, cell = self.store.features(sample, self._digests), self.expert.strides[-1]
+            store = self.stores[-1 if random.random() < 0.5 and augments else 0]
+            features, cell = store.features(sample, self._digests), self.expert.strides[-1]
             for _ in range(self.schedule.windows_per_image):
                 window = draw_window(
                     sample, features.size_wh, cell, self.outputs, self.frequency, random
@@ -92,7 +98,7 @@ class ExpertObjective(Objective):
         for group in by_shape.values():
             maps = list(map(_batched, zip(*(each[0] for each in group), strict=True)))
             size_hw = maps[1].shape[2:]
-            zoom_hw = self._zoomed(size_hw, step)
+            zoom_hw = _zoomed(size_hw, step.seed) if augments else None
             pyramid = self.expert.first_stage(maps, zoom_hw)
             scale = torch.tensor(zoom_hw or size_hw).div(torch.tensor(size_hw)).flip(0).repeat(2)
             for image, (_, objects, generator) in enumerate(group):
@@ -103,14 +109,15 @@ class ExpertObjective(Objective):
                 losses.append(expert_losses(self.expert, pyramid, image, moved, generator))
         return sum_losses(losses, 5 * len(step.batch) * self.schedule.windows_per_image)
 
-    def _zoomed(self, size_hw: Sequence[int], step: Step) -> tuple[int, int] | None:
-        """Resampled maps are blurred, so half of the steps, and all of the last, go without."""
-        random = np.random.default_rng(step.seed)
-        if random.random() < 0.4 or step.index > 0.85 * self.schedule.steps:
-            return None
-        factors = MAX_ZOOM ** (random.uniform(-1, 1) + random.uniform(-0.3, 0.3, 2))
-        height, width = (max(round(n * f), 1) for n, f in zip(size_hw, factors, strict=True))
-        return height, width
+
+def _zoomed(size_hw: Sequence[int], seed: int) -> tuple[int, int] | None:
+    """Resampled maps are blurred, so many steps go without."""
+    random = np.random.default_rng(seed)
+    if random.random() < 0.4:
+        return None
+    factors = MAX_ZOOM ** (random.uniform(-1, 1) + random.uniform(-0.3, 0.3, 2))
+    height, width = (max(round(n * f), 1) for n, f in zip(size_hw, factors, strict=True))
+    return height, width
 
 
 def _batched(maps: Sequence[Tensor]) -> Tensor:
@@ -118,9 +125,14 @@ def _batched(maps: Sequence[Tensor]) -> Tensor:
     return torch.cat([each.permute(0, 2, 3, 1) for each in maps]).permute(0, 3, 1, 2)
 
 
-def extract_features(store: FeatureStore, inputs: Inputs, samples: Sequence[Sample]) -> None:
+def extract_features(
+    store: FeatureStore,
+    inputs: Inputs,
+    samples: Sequence[Sample],
+    title: str = "extracting features",
+) -> None:
     """Fill the cache, with the work shared between the processes."""
-    for _, features in store.stream(samples, "extracting features"):
+    for _, features in store.stream(samples, title):
         inputs(features)
     store.run.wait_for_everyone()
 
@@ -154,7 +166,13 @@ def train_expert(
     schedule: Schedule,
 ) -> Calibration:
     """`held_out` are those of the task's images that the returned calibration is fitted on."""
-    objective = ExpertObjective(expert, inputs, trainer.store, data, outputs, schedule)
+    stores, seen_twice = [trainer.store], schedule.steps * schedule.batch_size // 2
+    if len(data.samples) <= min(MAX_IMAGES_FOR_TWO_SCALES, seen_twice):
+        form, cell = trainer.store.input_format, expert.strides[-1]
+        form = replace(form, longest_side=cell * round(SECOND_SCALE * form.longest_side / cell))
+        stores.append(replace(trainer.store, input_format=form))
+        extract_features(stores[1], inputs, data.samples, "extracting features at a second scale")
+    objective = ExpertObjective(expert, inputs, stores, data, outputs, schedule)
     optimization, pause = _optimization(expert, schedule.rate), int(CALIBRATE_AT * schedule.steps)
 
     def fit(samples: list[Sample], start: int, stop: int) -> None:

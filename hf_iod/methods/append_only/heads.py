@@ -11,7 +11,7 @@ from hf_iod.detectors.pinning import Pin
 from hf_iod.methods.append_only.configuration import HeadRecord
 from hf_iod.methods.append_only.expert import Expert
 from hf_iod.methods.append_only.pooling import backbone_width
-from hf_iod.methods.append_only.second_look import TAPS
+from hf_iod.methods.append_only.second_look import TAPS, TokenGrid
 
 BASE_BOXES = "base"
 
@@ -37,6 +37,8 @@ class Head(nn.Module):
         """`widths` are those of the descriptors that its statistics have."""
         super().__init__()
         self.record, self.helper, backbone = record, helper, detector.backbone
+        stride = record.token_stride or backbone.strides[-2]
+        self.grid = TokenGrid(helper, stride) if helper else None
         self.expert: Expert | None = None
         self.classifier: nn.Linear | None = None
         if record.kind == "expert":

@@ -15,6 +15,7 @@ from hf_iod.hub.manifest import Task
 from hf_iod.methods.append_only import class_summaries as summaries
 from hf_iod.methods.append_only.configuration import (
     DEFAULT_SECOND_LOOK,
+    DEFAULT_TOKEN_STRIDE,
     AppendOnlyOptions,
     HeadRecord,
     StatisticsRecord,
@@ -33,6 +34,7 @@ from hf_iod.methods.append_only.heads import Head
 from hf_iod.methods.append_only.linear_training import design_of, fit_classifier
 from hf_iod.methods.append_only.modeling import AppendOnlyDetector
 from hf_iod.methods.append_only.pooling import backbone_width
+from hf_iod.methods.append_only.second_look import TokenGrid
 from hf_iod.methods.append_only.updating import heads_to_update, update_head, with_some_negatives
 from hf_iod.modeling.features import Features
 from hf_iod.training.batches import normalized_boxes
@@ -59,7 +61,8 @@ def learn_task(
     if new := [name for name in data.classes if name not in updated]:
         own = TaskData(data.number, new, data.samples)
         learn = _learn_expert if _needs_expert(model, own, trainer, options) else _learn_linear
-        statistics, head = learn(model, own, trainer, options, helper)
+        grid = _token_grid(model, helper, options.token_stride) if helper else None
+        statistics, head = learn(model, own, trainer, options, grid)
         structure.statistics.append(statistics)
         structure.heads.append(head.record)
     learned = {name for record in structure.heads for name in record.columns}
@@ -73,11 +76,20 @@ def _require_same_kind(head: Head, name: str, options: AppendOnlyOptions) -> Non
     other_look = look != DEFAULT_SECOND_LOOK and (
         (None if look == "none" else pin(look)[0].sha256) != (head.helper and head.helper.sha256)
     )
-    if other_kind or other_look:
+    other_stride = head.grid and options.token_stride not in (None, head.grid.stride)
+    if other_kind or other_look or other_stride:
         raise OptionError(
-            f"--update keeps the --adapt and the --second-look that '{name}' was learned with. To "
-            "change them, drop it (`hf-iod edit`) and learn it again from all of its images."
+            f"--update keeps the --adapt, --second-look and --token-stride that '{name}' was "
+            "learned with. To change them, drop it (`hf-iod edit`) and learn it again from all of "
+            "its images."
         )
+
+
+def _token_grid(model: AppendOnlyDetector, helper: Pin, stride: int | None) -> TokenGrid:
+    """By default that of the earlier heads, so that DINOv2 still runs once for an image."""
+    grids = [head.grid for head in model.heads.values() if head.grid]
+    earlier = (grid.stride for grid in reversed(grids) if grid.pin.sha256 == helper.sha256)
+    return TokenGrid(helper, stride or next(earlier, DEFAULT_TOKEN_STRIDE))
 
 
 def _second_look(model: AppendOnlyDetector, trainer: Trainer, name: str) -> Pin | None:
@@ -142,7 +154,7 @@ def _learn_linear(
     data: TaskData,
     trainer: Trainer,
     options: AppendOnlyOptions,
-    helper: Pin | None,
+    grid: TokenGrid | None,
 ) -> tuple[StatisticsRecord, Head]:
     design = design_of(model, data, trainer)
     covered = set(design.examples.label.tolist()) - {BACKGROUND}
@@ -154,7 +166,7 @@ def _learn_linear(
             trainer.note(f"{message} It is left out of this task.")
     # DINOv2 is slow, and its descriptors of these classes serve only against a later expert.
     images = {"decoder": 200, "backbone": 200, "dinov2": 16}
-    statistics, head = _add_head(model, data, trainer, helper, "linear", images)
+    statistics, head = _add_head(model, data, trainer, grid, "linear", images)
     head.record.columns = {n: o for n, o in head.record.columns.items() if o in covered}
     tuning = {sample.image for sample in _tuning_images(data.samples)}
     held_out = torch.tensor([sample.image in tuning for sample in data.samples])[
@@ -171,14 +183,14 @@ def _learn_expert(
     data: TaskData,
     trainer: Trainer,
     options: AppendOnlyOptions,
-    helper: Pin | None,
+    grid: TokenGrid | None,
 ) -> tuple[StatisticsRecord, Head]:
-    earlier = [head for head in model.heads.values() if head.expert and head.helper == helper]
+    earlier = [head for head in model.heads.values() if head.expert and head.grid == grid]
     parent = max(earlier, key=lambda head: head.record.images, default=None)
-    data, inputs = with_some_negatives(data), partial(model.expert_inputs, helper=helper)
+    data, inputs = with_some_negatives(data), partial(model.expert_inputs, grid=grid)
     extract_features(trainer.store, inputs, data.samples)
     images = {"backbone": 200, "dinov2": 200}
-    statistics, head = _add_head(model, data, trainer, helper, "expert", images)
+    statistics, head = _add_head(model, data, trainer, grid, "expert", images)
     assert head.expert
     if parent:
         shared = parent.expert.state_dict()
@@ -203,12 +215,12 @@ def _add_head(
     model: AppendOnlyDetector,
     data: TaskData,
     trainer: Trainer,
-    helper: Pin | None,
+    grid: TokenGrid | None,
     kind: Literal["linear", "expert"],
     images_per_class: dict[str, int],
 ) -> tuple[StatisticsRecord, Head]:
     """An untrained head, with its prototypes and the statistics of the descriptors named."""
-    look = model.second_look(helper) if helper else None
+    look = model.second_look(grid.pin) if grid else None
     id_, count, dinov2_width = part_id(data.number, 0), len(data.classes), look.width if look else 0
     widths = {
         "decoder": model.detector.transformer.width + 1,
@@ -220,7 +232,7 @@ def _add_head(
     for name, statistics in model.add_statistics(record).items():
         most = min(images_per_class[name], max(summaries.MAX_IMAGES // count, 8))
         samples = summaries.some_of_each_class(data.samples, data.classes, most)
-        describe = partial(summaries.describe_boxes, model, name, helper)
+        describe = partial(summaries.describe_boxes, model, name, grid)
         described = summaries.describe_objects(trainer.store, samples, data.columns(), describe)
         summaries.fit_statistics(statistics, *described)
     head = model.add_head(
@@ -232,8 +244,9 @@ def _add_head(
             columns=data.columns(),
             images=len(data.positives),
             dinov2_width=dinov2_width,
+            token_stride=grid.stride if grid else None,
         ),
-        helper,
+        grid.pin if grid else None,
     )
     if look:
         summaries.add_prototypes(head, trainer.store, look, data, data.columns())

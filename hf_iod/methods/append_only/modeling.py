@@ -29,7 +29,7 @@ from hf_iod.methods.append_only.pooling import (
     pool_backbone,
     pool_dinov2,
 )
-from hf_iod.methods.append_only.second_look import SecondLook
+from hf_iod.methods.append_only.second_look import SecondLook, TokenGrid
 from hf_iod.methods.append_only.statistics import ClassStatistics
 from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.modeling.features import Features
@@ -135,18 +135,21 @@ class AppendOnlyDetector(IncrementalDetector):
                 self.second_looks[pinned.sha256] = look.to(self.device, self.dtype)
         return self.second_looks[pinned.sha256]
 
-    def expert_inputs(self, features: Features, helper: Pin | None) -> list[Tensor]:
-        return features.maps[-3:] + ([self._tokens(features, helper)] if helper else [])
+    def expert_inputs(self, features: Features, grid: TokenGrid | None) -> list[Tensor]:
+        return features.maps[-3:] + ([self._tokens(features, grid)] if grid else [])
 
-    def describe(self, name: str, features: Features, helper: Pin | None, boxes: Tensor) -> Tensor:
+    def describe(
+        self, name: str, features: Features, grid: TokenGrid | None, boxes: Tensor
+    ) -> Tensor:
         """The descriptor "backbone" or "dinov2" of normalized cxcywh boxes, [B, Q, 4]."""
-        if name == "backbone" or helper is None:
+        if name == "backbone" or grid is None:
             return pool_backbone(features.maps, boxes)
         stride = self.detector.backbone.strides[-2]
-        return pool_dinov2(self._tokens(features, helper), boxes, stride, features.size_wh)
+        return pool_dinov2(self._tokens(features, grid), boxes, stride, features.size_wh)
 
-    def _tokens(self, features: Features, helper: Pin) -> Tensor:
-        return self.second_look(helper).feature_map(features, self.detector.backbone.strides[-2])
+    def _tokens(self, features: Features, grid: TokenGrid) -> Tensor:
+        stride = self.detector.backbone.strides[-2]
+        return self.second_look(grid.pin).feature_map(features, stride, grid.stride)
 
     def adapted_paths(self) -> list[nn.Module]:
         return list(self.version1.branches)
@@ -203,7 +206,7 @@ class AppendOnlyDetector(IncrementalDetector):
                 logits = head.classifier(described().to(head.classifier.weight))
                 proposals.append(_proposals_of(base(), logits))
             elif head.expert:
-                found = head.expert(self.expert_inputs(features, head.helper), features.size_wh)
+                found = head.expert(self.expert_inputs(features, head.grid), features.size_wh)
                 proposals.append(Proposals(head.source, *found))
         return proposals
 
@@ -228,7 +231,7 @@ class AppendOnlyDetector(IncrementalDetector):
         def describe(name: str) -> Tensor:
             if name == "dinov2" or head.expert:
                 boxes = proposals.boxes.take_along_dim(index, 1)
-                return self.describe(name, features, head.helper, boxes)
+                return self.describe(name, features, head.grid, boxes)
             width = self.detector.transformer.width + 1
             decoder, backbone = described().take_along_dim(index, 1).tensor_split([width], -1)
             return decoder if name == "decoder" else backbone
@@ -282,7 +285,7 @@ class AppendOnlyDetector(IncrementalDetector):
 
         def of_pooled_tokens(boxes_xyxy: Tensor) -> Tensor:
             means = self.statistics[record.statistics]["dinov2"].mean, head.extra_means.dinov2
-            descriptors = self._pooled_tokens(features, head.helper, image, boxes_xyxy)
+            descriptors = self._pooled_tokens(features, head.grid, image, boxes_xyxy)
             similarity = dinov2_similarity(descriptors, torch.cat(means).float())
             owners = [*range(record.outputs), *record.extra_means]
             return gate.nearest_by_output(similarity, owners, record.outputs)
@@ -290,10 +293,10 @@ class AppendOnlyDetector(IncrementalDetector):
         return gate.Verifier(of_crops, of_pooled_tokens if head.expert else None, features.size_wh)
 
     def _pooled_tokens(
-        self, features: Features, helper: Pin | None, image: int, boxes_xyxy: Tensor
+        self, features: Features, grid: TokenGrid | None, image: int, boxes_xyxy: Tensor
     ) -> Tensor:
         boxes = xyxy_to_cxcywh(boxes_xyxy).expand(len(features.maps[0]), -1, -1)
-        return self.describe("dinov2", features, helper, boxes)[image]
+        return self.describe("dinov2", features, grid, boxes)[image]
 
     def _tables(
         self, proposals: list[Proposals], weights: list[Tensor], sources: list[Proposals]

@@ -1,6 +1,8 @@
 """The second look: a frozen DINOv2 model, on a whole image or on crops of it."""
 
 import math
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -20,6 +22,14 @@ from hf_iod.seeding import seeded
 TAPS = 4  # evenly spaced layers whose tokens make the feature map
 CROP_SIDE = 224  # DINOv2's training size
 _CROPS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class TokenGrid:
+    """Which DINOv2 sees the whole image, and how finely."""
+
+    pin: Pin
+    stride: int  # pixels of the input for each token, a side
 
 
 class SecondLook(FrozenNetwork):
@@ -46,24 +56,29 @@ class SecondLook(FrozenNetwork):
         depths = (math.ceil((len(layers) - 1) * tap / TAPS) for tap in range(1, TAPS + 1))
         return [torch.cat([self.network.layernorm(layers[depth]) for depth in depths], -1)]
 
-    def feature_map(self, features: Features, stride: int) -> Tensor:
-        """[B, TAPS x width, H, W], a token for each cell of the backbone's map at `stride`."""
-        key = f"dinov2 {self.pin.sha256}"
-        return features.extra_map(self, key, stride, lambda: self._tokens(features, stride))
+    def feature_map(self, features: Features, stride: int, token_stride: int) -> Tensor:
+        """[B, TAPS x width, H, W]: the tokens, resampled to the cells of a map at `stride`."""
+        key = f"dinov2 {self.pin.sha256} {token_stride}"
+        compute = partial(self._tokens, features, stride, token_stride)
+        return features.extra_map(self, key, stride, compute)
 
-    def _tokens(self, features: Features, stride: int) -> Tensor:
+    def _tokens(self, features: Features, stride: int, token_stride: int) -> Tensor:
         config, (width, height) = self.network.config, features.size_wh
         rows, columns = ((side + stride - 1) // stride for side in (height, width))
         colours = self.input_format.denormalize(features.pixel_values)
         colours = pad(
             colours, (0, columns * stride - width, 0, rows * stride - height), "replicate"
         )
-        size = rows * config.patch_size, columns * config.patch_size
+        grid = [(cells * stride + token_stride - 1) // token_stride for cells in (rows, columns)]
+        size = [count * config.patch_size for count in grid]
         [tokens] = features.runtime(
             self, interpolate(colours, size, mode="bilinear", antialias=True)
         )
         patches = tokens[:, 1 + getattr(config, "num_register_tokens", 0) :]
-        return patches.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
+        patches = patches.unflatten(1, grid).permute(0, 3, 1, 2)
+        if token_stride == stride:
+            return patches
+        return interpolate(patches, (rows, columns), mode="bilinear")
 
     def embed_crops(
         self, features: Features, image: int, boxes: Tensor, side: int = CROP_SIDE

@@ -109,7 +109,7 @@ def _train_further(
         update_classifier(head.classifier, list(outputs.values()), design_of(model, data, trainer))
         trainer.trained.update(head.classifier.parameters())
     elif head.expert:
-        data, inputs = with_some_negatives(data), partial(model.expert_inputs, helper=head.helper)
+        data, inputs = with_some_negatives(data), partial(model.expert_inputs, grid=head.grid)
         extract_features(trainer.store, inputs, data.samples)
         before = [parameter.clone() for parameter in head.expert.parameters()]
         schedule = replace(schedule_for(data, options, trainer, WARM_START_SHARE), rate=0.5)
@@ -134,7 +134,7 @@ def _add_class_summaries(
     labels, means = list(outputs.values()), {}
     samples = summaries.some_of_each_class(data.samples, data.classes, 16)
     for name, _ in head.extra_means.named_buffers():
-        describe = partial(summaries.describe_boxes, model, name, head.helper)
+        describe = partial(summaries.describe_boxes, model, name, head.grid)
         described = summaries.describe_objects(trainer.store, samples, outputs, describe)
         means[name] = summaries.class_means(*described, labels)
     _append_means(head, means, labels)
@@ -153,7 +153,7 @@ def _add_false_positives(
         scores = logits[:, list(outputs.values())].amax(1).sigmoid()
         kept = nms(cxcywh_to_xyxy(boxes), scores, DUPLICATE_IOU)[:4]
         kept = kept[scores[kept] > CONFIDENT_SCORE]
-        describe = partial(summaries.describe_boxes, model, helper=head.helper, features=features)
+        describe = partial(summaries.describe_boxes, model, grid=head.grid, features=features)
         return scores[kept].cpu(), [describe(n, boxes=boxes[kept]) for n in names if len(kept)]
 
     negatives = [sample for sample in data.samples if not sample.only(outputs).boxes]
@@ -175,7 +175,7 @@ def _add_false_positives(
 def _propose(model: AppendOnlyDetector, head: Head, features: Features) -> tuple[Tensor, Tensor]:
     """One image's logits and boxes."""
     if head.expert:
-        logits, boxes, _ = head.expert(model.expert_inputs(features, head.helper), features.size_wh)
+        logits, boxes, _ = head.expert(model.expert_inputs(features, head.grid), features.size_wh)
         return logits[0], boxes[0]
     assert head.classifier
     queries = model.base_queries(features)
