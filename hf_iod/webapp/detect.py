@@ -1,11 +1,12 @@
 """The Detect tab: one revision's detections, or two side by side."""
 
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
 from hf_iod.options import DEFAULT_THRESHOLD
-from hf_iod.webapp.pictures import RAW_INPUTS, picture_input, results, threshold_input
+from hf_iod.webapp.pictures import RAW_INPUTS, picture_input, results, threshold_input, uploaded
 from hf_iod.webapp.served import Served
 
 _NONE = "nothing"
@@ -14,10 +15,12 @@ _NONE = "nothing"
 def detect_tab(served: Served) -> None:
     def detect(upload: Any, first: str, second: str, threshold: Any, unknown: bool) -> Any:
         models = {name: served.model(name) for name in (first, second) if name in revisions}
-        return results(models, upload, threshold, unknown)
+        return results(models, uploaded(picture, upload), threshold, unknown)
 
     revisions, opening = served.revisions, served.examples.pictures[0]
-    shown = detect({"path": opening}, revisions[-1], _NONE, DEFAULT_THRESHOLD, True)
+    shown = results(
+        {revisions[-1]: served.model(revisions[-1])}, Path(opening), DEFAULT_THRESHOLD, True
+    )
     with gr.Row(elem_classes="detect-row"):
         with gr.Column(scale=1):
             picture = picture_input(served.examples.pictures, "detect", opening)

@@ -24,6 +24,10 @@ MAX_PHOTOS = 24
 _PREVIEW_WH = 900, 560  # the canvas never shrinks a photo to the screen's height
 _COLOUR = 255, 200, 0
 QUIET: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
+# An annotator that opens on a photo with boxes has the hand selected, which draws nothing.
+CHOOSE_BOX_TOOL = """() => {
+    setTimeout(() => document.querySelector("#annotator [aria-label='Create box']")?.click(), 500);
+}"""
 
 
 class Drawing:
@@ -56,17 +60,22 @@ class Drawing:
                 show_share_button=False,
                 elem_id="annotator",
             )
-            gr.Markdown("With the hand, select a box to move, resize or delete it.")
+            gr.Markdown(
+                "Draw with the box tool. With the hand, select a box to move, resize or delete it."
+            )
             suggest = gr.Button("Suggest boxes to correct", size="md")
         self.name = gr.Textbox(label="Class name", placeholder="raccoon", max_lines=1)
         self.outputs = [self.notice, self.chosen, self.canvas, self.annotator]
 
         self.keep_on(self.annotator.change)
-        self.keep_on(upload.upload).then(self.add, [token, upload], [token, *self.outputs], **QUIET)
+        added = self.keep_on(upload.upload).then(
+            self.add, [token, upload], [token, *self.outputs], **QUIET
+        )
         self.keep_on(self.chosen.input).then(self.show, [token, self.chosen], self.outputs, **QUIET)
-        suggest.click(
+        suggested = suggest.click(
             self.suggest, [token, self.chosen, self.name], self.outputs, api_visibility="private"
         )
+        self.actions = [added, suggested]
 
     def keep_on(self, listener: Callable[..., Any]) -> Any:
         """Store the boxes on that event. At a click, the last change may not have arrived."""
@@ -106,7 +115,9 @@ class Drawing:
             return gr.skip()
         for photo in visitor.photos:
             if photo.preview.stem == Path(drawn["image"]["path"]).stem:
-                boxes = self.annotator.preprocess_boxes(drawn["boxes"])  # in the preview's pixels
+                # After a reload, a colour comes back in a form that the annotator cannot parse.
+                plain = [box | {"color": ""} for box in drawn["boxes"]]
+                boxes = self.annotator.preprocess_boxes(plain)  # in the preview's pixels
                 _set_boxes(photo, [[box[key] for key in CORNERS] for box in boxes])
         return gr.update(choices=_choices(visitor))
 

@@ -50,6 +50,12 @@ def picture_input(examples: Sequence[str], name: str, value: str | None = None) 
     return picture
 
 
+def uploaded(picture: gr.Image, value: Mapping[str, Any] | None) -> Path | None:
+    """The file in a raw value. A client can name any path there, so only Gradio's own count."""
+    path = Path((value or {}).get("path") or "/").resolve()
+    return path if path.is_relative_to(Path(picture.GRADIO_CACHE).resolve()) else None
+
+
 def threshold_input() -> gr.Slider:
     return gr.Slider(0, 1, DEFAULT_THRESHOLD, step=0.01, label="Threshold")
 
@@ -60,14 +66,13 @@ def detect(model: Predictor, path: Path, threshold: float, unknown: bool) -> Det
 
 def results(
     models: Mapping[str, Predictor],
-    upload: Mapping[str, Any] | None,
+    path: Path | None,
     threshold: object,
     unknown: bool,
 ) -> tuple[str, str]:
     """The picture with each model's boxes, and each model's table. `models` is by title."""
-    if not upload:
+    if not path:
         return "<p>Choose an example, or a picture of your own.</p>", ""
-    path = Path(upload["path"])
     try:
         image = open_upload(path)
     except DatasetError as error:

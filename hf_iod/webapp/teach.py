@@ -12,14 +12,14 @@ from hf_iod.hub.loading import read_history
 from hf_iod.inference.predictor import Predictor
 from hf_iod.webapp import teaching, views
 from hf_iod.webapp.archive import LIMITS
-from hf_iod.webapp.drawing import QUIET, Drawing
-from hf_iod.webapp.pictures import RAW_INPUTS, picture_input, results, threshold_input
+from hf_iod.webapp.drawing import CHOOSE_BOX_TOOL, QUIET, Drawing
+from hf_iod.webapp.pictures import RAW_INPUTS, picture_input, results, threshold_input, uploaded
 from hf_iod.webapp.served import Served
 from hf_iod.webapp.visitors import NO_TOKEN, Report, Visitor, Visitors
 
 _EXPIRED = (
-    "Your model and photos are gone: they are kept for an hour after your last action, or until "
-    "the server restarts. You can teach it again."
+    "Your earlier model and photos are gone: they are kept for an hour after your last action, "
+    "or until the server restarts. You can teach it again."
 )
 _SAVE_FILE = """(file) => {
     if (file) Object.assign(document.createElement("a"), {href: file.url, download: ""}).click();
@@ -90,9 +90,11 @@ class TeachTab:
         drawing, who, state = self.drawing, [self.token, self.tasks_shown], self.state
         app.load(self.refresh, who, state, **QUIET)
         self.timer.tick(self.refresh, who, state, concurrency_limit=8, **QUIET)
-        gr.on(
-            [app.load, self.tasks_shown.change], drawing.show, self.token, drawing.outputs, **QUIET
-        )
+        loaded = app.load(drawing.show, self.token, drawing.outputs, **QUIET)
+        loaded.then(None, js=CHOOSE_BOX_TOOL, **QUIET)
+        self.tasks_shown.change(drawing.show, self.token, drawing.outputs, **QUIET)
+        for action in drawing.actions:  # which may be the first to find that the visitor expired
+            action.then(self.refresh, who, state, **QUIET)
         kept = drawing.keep_on(self.learn_drawn.click)
         kept.then(self.on_drawn, [*who, drawing.name, self.schedule], state, **QUIET)
         self.learn_archive.click(
@@ -126,8 +128,8 @@ class TeachTab:
         visitor = self.visitors.find(token)
         busy = bool(visitor and visitor.is_busy)  # first: the job may end while this runs
         job, reports = (visitor.job, list(visitor.reports)) if visitor else (None, [])
-        expired = token != NO_TOKEN and not visitor
-        problem = problem or (_EXPIRED if expired else job.problem if job else "")
+        expired = visitor.lost_earlier_work and not reports if visitor else token != NO_TOKEN
+        problem = problem or (job and job.problem) or (_EXPIRED if expired else "")
         status = views.problem(problem) if problem else ""
         if job and busy:
             status += views.progress(job)
@@ -154,8 +156,7 @@ class TeachTab:
             return self.refresh(token, shown)
 
         def plan(visitor: Visitor) -> Callable[[], Report]:
-            corpus = teaching.drawn_corpus(visitor.photos, name)
-            return partial(teaching.teach_drawn, self.served, visitor, corpus, schedule == "Quick")
+            return teaching.drawn_task(self.served, visitor, name, schedule == "Quick")
 
         return self._start(token, shown, plan)
 
@@ -197,4 +198,5 @@ class TeachTab:
         if not (visitor := self.visitors.find(token)) or not visitor.reports:
             return views.problem(_EXPIRED), ""
         title = f"Your model at {visitor.reports[-1]['revision']}"
-        return results({title: self.model_of(visitor)}, upload, threshold, unknown=False)
+        path = uploaded(self.picture, upload)
+        return results({title: self.model_of(visitor)}, path, threshold, unknown=False)

@@ -3,7 +3,8 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def teach_archive(served: Served, visitor: Visitor, archive: Path, quick: bool) 
             raise type(error)(message.replace(_SHELL_ADVICE, "")) from None
 
 
-def drawn_corpus(photos: Sequence[Photo], name: str) -> Corpus:
+def _drawn_corpus(photos: Sequence[Photo], name: str) -> Corpus:
     """A photo with no box is left out: it may show the object all the same."""
     if not any(photo.boxes for photo in photos):
         raise DatasetError("Add some photos, and draw a box around each object first.")
@@ -53,12 +54,18 @@ def drawn_corpus(photos: Sequence[Photo], name: str) -> Corpus:
     return check(reading, skip_bad=False)
 
 
-def teach_drawn(served: Served, visitor: Visitor, corpus: Corpus, quick: bool) -> Report:
-    used, steps = list(visitor.photos), QUICK_DRAWN_STEPS if quick else None
-    report = _learn(served, visitor.folder, corpus, max_steps=steps, holdout=0)
-    visitor.trial = next((photo.path for photo in used if not photo.boxes), None)
-    visitor.photos = [photo for photo in visitor.photos if photo not in used]
-    return report
+def drawn_task(served: Served, visitor: Visitor, name: str, quick: bool) -> Callable[[], Report]:
+    """It learns from the photos as they are now. Any that are added or changed meanwhile stay."""
+    used = [replace(photo) for photo in visitor.photos]
+    corpus, steps = _drawn_corpus(used, name), QUICK_DRAWN_STEPS if quick else None
+
+    def teach() -> Report:
+        report = _learn(served, visitor.folder, corpus, max_steps=steps, holdout=0)
+        visitor.trial = next((photo.path for photo in used if not photo.boxes), None)
+        visitor.photos = [photo for photo in visitor.photos if photo not in used]
+        return report
+
+    return teach
 
 
 def zip_model(visitor: Visitor) -> str:

@@ -63,6 +63,7 @@ class Visitor:
     reports: list[Report] = field(default_factory=list)  # one for each task that they added
     trial: Path | None = None  # a photo that they drew nothing on, to try the model with
     job: Job | None = None
+    lost_earlier_work: bool = False  # they came with a token that had expired
     last_seen: float = field(default_factory=time.monotonic)
 
     @property
@@ -92,7 +93,7 @@ class Visitors:
 
     def find_or_add(self, token: object) -> Visitor:
         with self._lock:
-            visitor = self.find(token) or Visitor()
+            visitor = self.find(token) or Visitor(lost_earlier_work=token != NO_TOKEN)
             self._all[visitor.token] = visitor
             return visitor
 

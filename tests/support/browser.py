@@ -34,6 +34,12 @@ def open_tab(page, name):
     page.get_by_role("tab", name=name).click()
 
 
+def add_photos(page, paths):
+    with page.expect_file_chooser() as chooser:
+        press(page, "Add photos")
+    chooser.value.set_files(paths)
+
+
 def show_photo(page, number):
     with page.expect_response(lambda response: "preview.jpg" in response.url):
         page.get_by_label(f"Photo {number}").check()

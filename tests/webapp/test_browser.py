@@ -13,6 +13,7 @@ from hf_iod.webapp import teaching
 from hf_iod.webapp import visitors as visitors_module
 from tests.support.browser import (
     NAME,
+    add_photos,
     choose,
     draw_box,
     hand_over,
@@ -27,6 +28,11 @@ from tests.support.tools import snapshot
 @pytest.fixture(autouse=True)
 def no_experts(monkeypatch):
     monkeypatch.setattr(teaching, "learn", partial(hf_iod.learn, adapt="never"))
+
+
+def with_photos(visitors):
+    [visitor] = [each for each in visitors._all.values() if each.photos]
+    return visitor
 
 
 def test_detecting_on_a_desktop_and_on_a_phone(visit, folder, tmp_path):
@@ -62,6 +68,38 @@ def test_detecting_on_a_desktop_and_on_a_phone(visit, folder, tmp_path):
     open_tab(page, "History")
     expect(page.locator("#history")).to_contain_text(NAME)
     look_at(page, "history-phone")
+
+
+def test_only_uploaded_files_are_read(visit, folder):
+    page, own = visit(), folder / "data" / "train" / "train-0001.jpg"
+    address = f"{page.url.rstrip('/')}/gradio_api/call/detect"
+    data = [{"path": str(own)}, "task-1", "nothing", 0.5, False]
+    event = page.request.post(address, data={"data": data}).json()["event_id"]
+    answer = page.request.get(f"{address}/{event}").text()
+    assert "Choose an example" in answer
+    assert "base64" not in answer
+    choose(page, "Revision", "task-1")  # on the picture that the page opens with
+    expect(page.locator("#detect-figures figcaption")).to_contain_text("task-1")
+
+
+def test_drawing_goes_on_after_a_reload_and_expiry_is_told(visit, folder, visitors, capfd):
+    page, photos = visit(), sorted((folder / "data" / "test").glob("*.jpg"))[:2]
+    open_tab(page, "Teach")
+    add_photos(page, photos)
+    draw_box(page, (20, 20, 60, 60), (128, 128))
+    expect(page.get_by_label("Photo 1 (1 box)")).to_be_checked()
+    page.reload()
+    expect(page.get_by_label("Photo 1 (1 box)")).to_be_checked()
+    expect(page.get_by_label("Create box")).to_have_class(re.compile("selected"))
+    show_photo(page, 2)
+    draw_box(page, (20, 20, 60, 60), (128, 128))
+    expect(page.get_by_label("Photo 2 (1 box)")).to_be_checked()
+    assert "Traceback" not in capfd.readouterr().err
+    visitors.remove(with_photos(visitors))
+    add_photos(page, photos[:1])
+    expect(page.locator("#status")).to_contain_text("kept for an hour")
+    expect(page.get_by_label("Photo 1 (0 boxes)")).to_be_checked()
+    visitors.remove(with_photos(visitors))
 
 
 def test_two_tasks_through_a_cancel_a_reload_and_expiry(
@@ -103,16 +141,13 @@ def test_two_tasks_through_a_cancel_a_reload_and_expiry(
     expect(reports).to_contain_text("Learned cog as task-3")
     photos = write_shapes(tmp_path / "photos", {"train": 5}, ["hexagon"], (128, 128), most=1)
     boxes = json.loads((photos / "train" / "_annotations.coco.json").read_text())["annotations"]
-    with page.expect_file_chooser() as chooser:
-        press(page, "Add photos")
-    chooser.value.set_files(sorted((photos / "train").iterdir()))
+    add_photos(page, sorted((photos / "train").iterdir()))
     expect(page.locator("#drawing-notice")).to_contain_text("coco.json: not an image")
     for number, box in enumerate(boxes[:4], 1):
         draw_box(page, box["bbox"], (128, 128))
         expect(page.get_by_label(f"Photo {number} (1 box)")).to_be_checked()
         show_photo(page, number + 1)
-    [visitor] = [each for each in visitors._all.values() if each.photos]
-    for photo, box in zip(visitor.photos, boxes[:4], strict=False):
+    for photo, box in zip(with_photos(visitors).photos, boxes[:4], strict=False):
         assert [128 * v for v in photo.boxes[0][1:5]] == pytest.approx(box["bbox"], abs=2)
     draw_box(page, (20, 20, 60, 60), (128, 128))
     expect(page.get_by_label("Photo 5 (1 box)")).to_be_checked()

@@ -53,10 +53,12 @@ def test_boxes_of_a_known_class_improve_it(served, visitors, folder):
     drawn = Photo(first, first, (128, 128), [Box("", 0.17, 0.08, 0.74, 0.73)])
     visitor.photos = [drawn, Photo(second, second, (128, 128))]
     with pytest.raises(hf_iod.DatasetError, match="Name the class"):
-        teaching.drawn_corpus(visitor.photos, " ")
-    report = teaching.teach_drawn(
-        served, visitor, teaching.drawn_corpus(visitor.photos, "disc"), True
-    )
+        teaching.drawn_task(served, visitor, " ", True)
+    teach = teaching.drawn_task(served, visitor, "disc", True)
+    visitor.photos[1].boxes = drawn.boxes  # while the task waits
+    visitor.photos.append(Photo(first, second, (128, 128)))
+    later, report = visitor.photos[1:], teach()
+    assert visitor.photos == later
     assert (report["revision"], report["updated"], visitor.trial) == ("task-3", True, second)
 
 
@@ -65,7 +67,7 @@ def test_with_no_model_it_serves_and_extends_the_bases_classes(
 ):
     monkeypatch.setattr(teaching, "QUICK_ARCHIVE_STEPS", 1)
     served, visitor = Served(None, base), visitors.find_or_add(None)
-    image = {"path": folder / "data" / "train" / "train-0000.jpg"}
+    image = folder / "data" / "train" / "train-0000.jpg"
     assert "hexagon" in results({"base": served.model("base")}, image, 0.05, False)[1]
     data = write_shapes(tmp_path / "data", {"train": 2}, ["disc"], (128, 128))
     teaching.teach_archive(served, visitor, zipped(data), quick=True)
