@@ -19,7 +19,7 @@ from hf_iod.inference.sources import Picture, picture_of
 from hf_iod.inference.tiling import MIN_SCORE, Tiling, detect_in_tiles, tiling_for
 from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.modeling.features import Features
-from hf_iod.modeling.postprocess import Predictions, postprocess
+from hf_iod.modeling.postprocess import Predictions, postprocess, score_floor
 
 _GPU_BATCH = 16  # a CPU gains nothing from batches
 
@@ -101,9 +101,9 @@ class Predictor:
         pixels = torch.stack([each.pixels for each in batch if each.pixels is not None])
         values = self._format.normalize(pixels.to(self.model.device)).to(self.model.dtype)
         features = Features(values, self.model.detector.backbone, self._runtime)
-        select = partial(postprocess, self.model.detect(features, unknown))
+        output = self.model.detect(features, unknown, score_floor(threshold, unknown))
         return [
-            named(select(index, threshold, unknown), self.classes, each.size_wh)
+            named(postprocess(output, index, threshold, unknown), self.classes, each.size_wh)
             for index, each in enumerate(batch)
         ]
 

@@ -61,7 +61,9 @@ class AdaptedPathDetector(IncrementalDetector):
     def adapted_paths(self) -> list[nn.Module]:
         return [self.path]
 
-    def detect(self, features: Features, unknown: bool = False) -> IncrementalOutput:
+    def detect(
+        self, features: Features, unknown: bool = False, floor: float = 0.0
+    ) -> IncrementalOutput:
         queries = self.path.read(features)
         logits = self.head(queries.hidden)
         return self.output_of(logits, queries.boxes, unknown_logit(queries.objectness, logits))

@@ -57,8 +57,10 @@ class IncrementalDetector(PreTrainedModel):
         """Add a task's modules. A saved task's values are loaded afterwards."""
         raise NotImplementedError
 
-    def detect(self, features: Features, unknown: bool = False) -> IncrementalOutput:
-        """`forward`, for images of one size."""
+    def detect(
+        self, features: Features, unknown: bool = False, floor: float = 0.0
+    ) -> IncrementalOutput:
+        """`forward`, for images of one size. It may omit queries with no score over `floor`."""
         raise NotImplementedError
 
     def saved_state(self) -> dict[str, Tensor]:

@@ -25,7 +25,7 @@ from hf_iod.methods.append_only import (
 from hf_iod.methods.append_only.calibration import centred_on_best_f1, platt_scaling
 from hf_iod.methods.append_only.class_summaries import fit_statistics
 from hf_iod.methods.append_only.configuration import AppendOnlyOptions
-from hf_iod.methods.append_only.expert import QUERIES, Expert
+from hf_iod.methods.append_only.expert import FIRST_BLOCK, QUERIES, Expert
 from hf_iod.methods.append_only.expert_losses import Objects, expert_losses
 from hf_iod.methods.append_only.expert_training import Schedule
 from hf_iod.methods.append_only.pooling import roi_align
@@ -78,6 +78,17 @@ def test_an_expert_flags_unknowns_and_only_then_runs_the_base(experts, shapes):
     assert scores["map50"] > 80
     assert scores["u_recall"] > 50
     assert scores["unknown_ap"] > 15
+
+
+@pytest.mark.parametrize("threshold", [0.1, 0.3, 0.5, 0.999])
+def test_an_expert_skips_weak_proposals_and_changes_no_detection(experts, shapes, threshold):
+    detector, queries = hf_iod.load(experts), []
+    for head in detector.model.heads.values():
+        head.expert.register_forward_hook(lambda _, __, out: queries.append(out[0].shape[1]))
+    for path in sorted((shapes / "test").glob("*.jpg"))[:6]:
+        everything = [each for each in detector(path, threshold=0) if each["score"] > threshold]
+        assert detector(path, threshold=threshold) == everything
+    assert set(queries) == {FIRST_BLOCK, QUERIES}
 
 
 def tokens_of_each_pass(folder, pixels):

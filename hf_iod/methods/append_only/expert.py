@@ -19,6 +19,7 @@ from hf_iod.modeling.logits import ABSENT, logit_of
 WIDTH = 128  # of the two coarser levels; the finest has half as many channels
 ROI_BINS = 7  # as in Faster R-CNN
 QUERIES = 600  # boxes that an expert returns: twice the most detections
+FIRST_BLOCK = 64  # of those boxes; in most pictures, no later one can pass the threshold
 _PROPOSAL_IOU = 0.75
 
 
@@ -133,24 +134,52 @@ class Expert(nn.Module):
         step = 0.2 * box_size(boxes).clamp(min=stride / 4).repeat(1, 2)
         return output[:, :-4], boxes + output[:, -4:] * step
 
-    def forward(self, maps: Sequence[Tensor], size_wh: tuple[int, int]) -> tuple[Tensor, ...]:
-        """Class logits [B, QUERIES, classes], normalized cxcywh boxes, and objectness logits."""
+    def forward(
+        self, maps: Sequence[Tensor], size_wh: tuple[int, int], floor: float = 0.0
+    ) -> tuple[Tensor, ...]:
+        """Class logits [B, QUERIES, classes], normalized cxcywh boxes, and objectness logits.
+
+        With a `floor`, for one image, it returns FIRST_BLOCK queries if no others can score more.
+        """
         pyramid = self.first_stage(maps)
-        each = (self._detect(pyramid, image, size_wh) for image in range(len(pyramid.logits)))
+        each = (self._detect(pyramid, i, size_wh, floor) for i in range(len(pyramid.logits)))
         return tuple(map(torch.stack, zip(*each, strict=True)))
 
-    def _detect(self, pyramid: Pyramid, image: int, size_wh: tuple[int, int]) -> tuple[Tensor, ...]:
+    def _detect(
+        self, pyramid: Pyramid, image: int, size_wh: tuple[int, int], floor: float
+    ) -> tuple[Tensor, ...]:
         logits, boxes = pyramid.logits[image], pyramid.boxes[image]
         best = logits.amax(1).topk(min(5 * QUERIES, logits.shape[0]))
-        kept = _first_kept(boxes[best.indices], best.values)
-        kept = pad(kept, (0, QUERIES), value=-1)[:QUERIES]  # a small image has fewer proposals
+        kept = self._proposals(boxes[best.indices], best.values, floor)
         proposals, is_padding = best.indices[kept.clamp(min=0)], kept[:, None] < 0
-        second, boxes = self.second_stage(pyramid, image, boxes[proposals])
+        stages = (self.second_stage(pyramid, image, part) for part in in_blocks(boxes[proposals]))
+        second, boxes = map(torch.cat, zip(*stages, strict=True))
         logits = logit_of((logsigmoid(logits[proposals]) + logsigmoid(second)) / 2)
-        logits[:, :-1] = logits[:, :-1] * self.calibration[0] + self.calibration[1]
+        logits[:, :-1] = self._calibrated(logits[:, :-1])
         boxes = xyxy_to_cxcywh((boxes / torch.tensor(size_wh * 2).to(boxes)).clamp(0, 1))
         logits = logits.masked_fill(is_padding, ABSENT)
         return logits[:, :-1], boxes.masked_fill(is_padding, 0), logits[:, -1]
+
+    def _proposals(self, boxes: Tensor, falling_logits: Tensor, floor: float) -> Tensor:
+        """Indices of boxes, padded with -1: a small image has fewer."""
+        if floor:
+            # The scores that they would have if the second stage were certain.
+            ceilings = self._calibrated(logit_of(logsigmoid(falling_logits) / 2)).sigmoid()
+            count = int((ceilings > 0.99 * floor).sum())
+            kept = nms(boxes[:count], falling_logits[:count], _PROPOSAL_IOU)
+            if len(kept) <= FIRST_BLOCK:
+                return pad(kept, (0, FIRST_BLOCK - len(kept)), value=-1)
+        return pad(_first_kept(boxes, falling_logits), (0, QUERIES), value=-1)[:QUERIES]
+
+    def _calibrated(self, logits: Tensor) -> Tensor:
+        return logits * self.calibration[0] + self.calibration[1]
+
+
+def in_blocks(queries: Tensor, dim: int = 0) -> Sequence[Tensor]:
+    """The first block is computed apart, so that it is rounded alike with and without the rest."""
+    if torch.compiler.is_exporting() or not queries.is_cpu or queries.shape[dim] <= FIRST_BLOCK:
+        return [queries]
+    return queries.tensor_split([FIRST_BLOCK], dim)
 
 
 def _first_kept(boxes: Tensor, falling_scores: Tensor) -> Tensor:

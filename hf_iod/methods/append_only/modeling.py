@@ -22,6 +22,7 @@ from hf_iod.hub.manifest import BASE, Column, Task
 from hf_iod.methods.append_only import gate, unknowns, version1
 from hf_iod.methods.append_only.arbitration import Arbiter
 from hf_iod.methods.append_only.configuration import HeadRecord, StatisticsRecord, TaskStructure
+from hf_iod.methods.append_only.expert import FIRST_BLOCK, in_blocks
 from hf_iod.methods.append_only.heads import BASE_BOXES, Head, Proposals
 from hf_iod.methods.append_only.pooling import (
     describe_queries,
@@ -154,11 +155,14 @@ class AppendOnlyDetector(IncrementalDetector):
     def adapted_paths(self) -> list[nn.Module]:
         return list(self.version1.branches)
 
-    def detect(self, features: Features, unknown: bool = False) -> IncrementalOutput:
+    def detect(
+        self, features: Features, unknown: bool = False, floor: float = 0.0
+    ) -> IncrementalOutput:
         """With `unknown`, the base runs even if no class uses it, and its queries come last."""
+        floor = floor if floor and not unknown and self._can_skip(features) else 0
         base = cache(partial(self.base_queries, features))
         described = cache(lambda: describe_queries(base(), features.maps))
-        proposals = self._propose(features, base, described)
+        proposals = self._propose(features, base, described, floor)
         weights = [
             self._arbitration_weights(entry, each, features, described)
             for entry, each in zip(self.active, proposals, strict=True)
@@ -190,8 +194,18 @@ class AppendOnlyDetector(IncrementalDetector):
         is_base_class = torch.tensor(is_base, device=logits.device).expand(len(logits), -1)
         return IncrementalOutput(logits, boxes, unknown_logits, table, is_base_class)
 
+    def _can_skip(self, features: Features) -> bool:
+        """A gate reads low scores too, and the images of a batch need as many queries each."""
+        heads, maps = [entry.head for entry in self.active], features.maps[0]
+        is_gated = any(not isinstance(head, Head) or self._is_gated(head) for head in heads)
+        return maps.is_cpu and len(maps) == 1 and not is_gated
+
     def _propose(
-        self, features: Features, base: Callable[[], Queries], described: Callable[[], Tensor]
+        self,
+        features: Features,
+        base: Callable[[], Queries],
+        described: Callable[[], Tensor],
+        floor: float,
     ) -> list[Proposals]:
         """One for each of `active`."""
         old = [entry.head for entry in self.active if isinstance(entry.head, version1.TaskHead)]
@@ -206,7 +220,8 @@ class AppendOnlyDetector(IncrementalDetector):
                 logits = head.classifier(described().to(head.classifier.weight))
                 proposals.append(_proposals_of(base(), logits))
             elif head.expert:
-                found = head.expert(self.expert_inputs(features, head.grid), features.size_wh)
+                inputs = self.expert_inputs(features, head.grid)
+                found = head.expert(inputs, features.size_wh, floor)
                 proposals.append(Proposals(head.source, *found))
         return proposals
 
@@ -224,11 +239,11 @@ class AppendOnlyDetector(IncrementalDetector):
             return weights
 
         scores = proposals.logits.float().amax(2).sigmoid()  # the same whichever are in use
-        count = (scores > _MIN_ARBITRATED_SCORE).sum(1).max().clamp(min=1).item()
-        best = scores.topk(cast(int, count), 1)
+        count = (scores > _MIN_ARBITRATED_SCORE).sum(1).max()
+        best = scores.topk(cast(int, count.clamp(min=FIRST_BLOCK if head.expert else 1).item()), 1)
         index = best.indices[..., None]
 
-        def describe(name: str) -> Tensor:
+        def describe(index: Tensor, name: str) -> Tensor:
             if name == "dinov2" or head.expert:
                 boxes = proposals.boxes.take_along_dim(index, 1)
                 return self.describe(name, features, head.grid, boxes)
@@ -236,7 +251,8 @@ class AppendOnlyDetector(IncrementalDetector):
             decoder, backbone = described().take_along_dim(index, 1).tensor_split([width], -1)
             return decoder if name == "decoder" else backbone
 
-        factors = self.arbiter.weights(head, describe)
+        parts = (self.arbiter.weights(head, partial(describe, i)) for i in in_blocks(index, 1))
+        factors = torch.cat(list(parts), 1)
         factors = torch.where(best.values[..., None] > _MIN_ARBITRATED_SCORE, factors, 1)
         return weights * torch.ones_like(weights).scatter(1, index.expand_as(factors), factors)
 
