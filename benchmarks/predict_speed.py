@@ -24,7 +24,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("models", nargs="+")
-    parser.add_argument("--images", type=int, default=20)
+    parser.add_argument("--images", type=int, default=48)
     args = parser.parse_args()
     tune_allocator()
     transformers.logging.set_verbosity_error()
@@ -35,7 +35,7 @@ def main() -> None:
         folder, _, revision = name.partition("@")
         detector = hf_iod.load(folder, revision=revision or None, precision=precision or None)
         works.append(partial(hf_iod.predict, detector))
-    theirs, *ours = stock.taking_turns(works, paths)
+    theirs, *ours = stock.taking_turns(works, paths, max(len(paths) // 4, 1))
     print(f"{torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads")
     print(f"pipeline: {theirs:.3f} s an image")
     for model, taken in zip(args.models, ours, strict=True):

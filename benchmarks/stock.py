@@ -27,9 +27,11 @@ def detector(base: str) -> Any:
     return pipeline("object-detection", model=base, image_processor=processor, device=DEVICE)
 
 
-def taking_turns(works: Sequence[Callable[[list[str]], Any]], paths: list[str]) -> list[float]:
-    """Seconds an image for each of `works`. They take turns, so all meet the same conditions."""
-    turns = [paths[:3], paths[::2], paths[1::2]]  # the first only warms up
+def taking_turns(
+    works: Sequence[Callable[[list[str]], Any]], paths: list[str], count: int = 2
+) -> list[float]:
+    """Seconds an image for each of `works`. They take `count` turns, so conditions are alike."""
+    turns = [paths[:3], *(paths[start::count] for start in range(count))]  # the first only warms up
     times = [[seconds(partial(work, turn)) for work in works] for turn in turns][1:]
     return [sum(column) / len(paths) for column in zip(*times, strict=True)]
 

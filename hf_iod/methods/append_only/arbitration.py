@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from hf_iod.methods.append_only.configuration import FALSE_POSITIVE
+from hf_iod.methods.append_only.expert import FIRST_BLOCK
 from hf_iod.methods.append_only.heads import Head
 from hf_iod.methods.append_only.statistics import SharedCovariance, discriminant_logits
 
@@ -43,6 +45,9 @@ class Arbiter:
         record, parts = head.record, []
         for name, share in self.descriptors.items():
             descriptors, own = describe(name), self._own[record.id, name]
+            queries = descriptors.shape[1]
+            if not torch.compiler.is_exporting():  # so that few are rounded as a full block is
+                descriptors = pad(descriptors, (0, 0, 0, max(FIRST_BLOCK - queries, 0)))
             each = (discriminant_logits(descriptors, d) for d in (self._shared[name], own))
             parts.append(share * torch.cat(list(each), -1))
         logits = torch.stack(parts).sum(0)
@@ -54,10 +59,10 @@ class Arbiter:
         of_class = probabilities @ outputs.to(probabilities)
         weights = of_class.sum(-1, keepdim=True) ** TASK_POWER * of_class**CLASS_POWER
         if FALSE_POSITIVE not in record.extra_means:
-            return weights
+            return weights[:, :queries]
         # A box loses score only as far as it is nearer to a false positive than to any class.
         margin = logits[..., owners >= 0].amax(-1, True) - logits[..., is_false].amax(-1, True)
-        return weights * (2 * margin.sigmoid()).clamp(max=1)
+        return (weights * (2 * margin.sigmoid()).clamp(max=1))[:, :queries]
 
 
 def _descriptors(heads: Sequence[Head]) -> dict[str, float]:

@@ -22,7 +22,7 @@ from hf_iod.hub.manifest import BASE, Column, Task
 from hf_iod.methods.append_only import gate, unknowns, version1
 from hf_iod.methods.append_only.arbitration import Arbiter
 from hf_iod.methods.append_only.configuration import HeadRecord, StatisticsRecord, TaskStructure
-from hf_iod.methods.append_only.expert import FIRST_BLOCK, in_blocks
+from hf_iod.methods.append_only.expert import in_blocks
 from hf_iod.methods.append_only.heads import BASE_BOXES, Head, Proposals
 from hf_iod.methods.append_only.pooling import (
     describe_queries,
@@ -239,8 +239,8 @@ class AppendOnlyDetector(IncrementalDetector):
             return weights
 
         scores = proposals.logits.float().amax(2).sigmoid()  # the same whichever are in use
-        count = (scores > _MIN_ARBITRATED_SCORE).sum(1).max()
-        best = scores.topk(cast(int, count.clamp(min=FIRST_BLOCK if head.expert else 1).item()), 1)
+        count = (scores > _MIN_ARBITRATED_SCORE).sum(1).max().clamp(min=1).item()
+        best = scores.topk(cast(int, count), 1)
         index = best.indices[..., None]
 
         def describe(index: Tensor, name: str) -> Tensor:
