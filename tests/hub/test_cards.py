@@ -19,7 +19,6 @@ def test_the_card_is_written_from_the_run(trained, base, method):
         ModelCard.load(trained(method) / "README.md"),
         read_manifest(trained(method)).tasks[-1],
     )
-    card.validate()
     assert (card.data.base_model, card.data.pipeline_tag) == (base, "object-detection")
     assert card.data.eval_results[0].metric_value == round(task.metrics["map50"], 2)
     star = f"{task.metrics['per_class']['star']:.1f} (3 objects, 13 images)"

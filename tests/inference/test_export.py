@@ -15,7 +15,7 @@ SIZES = [(128, 128), (200, 77), (77, 200), (128, 85), (33, 500), (500, 430), (1,
 
 
 @pytest.mark.parametrize(
-    "model", ["format-2/append-only", "format-1/append-only", "format-2/dual-path"]
+    "model", ["format-3/append-only", "format-1/append-only", "format-2/dual-path"]
 )
 def test_an_export_runs_alone_and_gives_predicts_detections(model, shapes, tmp_path, monkeypatch):
     """The first has the base's classes, a gated linear head, an expert and an update of it."""

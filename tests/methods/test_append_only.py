@@ -113,7 +113,7 @@ def test_a_task_takes_the_token_stride_of_the_earlier_ones(
         learn(shapes, tmp_path, base, update="disc", token_stride=32, **settings)
 
 
-@pytest.mark.parametrize(("steps", "sides"), [(3, {96}), (12, {80, 96})])
+@pytest.mark.parametrize(("steps", "sides"), [(12, {96}), (24, {80, 96})])
 def test_an_expert_that_sees_its_images_often_trains_at_a_second_scale(
     steps, sides, base, tmp_path, monkeypatch
 ):

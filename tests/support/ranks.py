@@ -38,7 +38,10 @@ def lag():
 
 
 # As NCCL's would after ten minutes, the launcher's group now gives up on a process that lags.
-torch.distributed.set_timeout(timedelta(milliseconds=50))
+c10d = torch.distributed.distributed_c10d  # in PyTorch 2.11, the function is still private
+(getattr(torch.distributed, "set_timeout", None) or c10d._set_pg_timeout)(
+    timedelta(milliseconds=50)
+)
 lag()
 with learning_run(out / "slow", RunOptions()) as run:
     run.on_main(lag)

@@ -166,8 +166,8 @@ def train_expert(
     schedule: Schedule,
 ) -> Calibration:
     """`held_out` are those of the task's images that the returned calibration is fitted on."""
-    stores, seen_twice = [trainer.store], schedule.steps * schedule.batch_size // 2
-    if len(data.samples) <= min(MAX_IMAGES_FOR_TWO_SCALES, seen_twice):
+    stores, epochs = [trainer.store], schedule.steps * schedule.batch_size / len(data.positives)
+    if len(data.samples) <= MAX_IMAGES_FOR_TWO_SCALES and epochs >= MIN_EPOCHS:
         form, cell = trainer.store.input_format, expert.strides[-1]
         form = replace(form, longest_side=cell * round(SECOND_SCALE * form.longest_side / cell))
         stores.append(replace(trainer.store, input_format=form))

@@ -245,10 +245,10 @@ class AppendOnlyDetector(IncrementalDetector):
 
         def describe(index: Tensor, name: str) -> Tensor:
             if name == "dinov2" or head.expert:
-                boxes = proposals.boxes.take_along_dim(index, 1)
+                boxes = _rows(proposals.boxes, index)
                 return self.describe(name, features, head.grid, boxes)
             width = self.detector.transformer.width + 1
-            decoder, backbone = described().take_along_dim(index, 1).tensor_split([width], -1)
+            decoder, backbone = _rows(described(), index).tensor_split([width], -1)
             return decoder if name == "decoder" else backbone
 
         parts = (self.arbiter.weights(head, partial(describe, i)) for i in in_blocks(index, 1))
@@ -359,6 +359,11 @@ class AppendOnlyDetector(IncrementalDetector):
 
 def _proposals_of(queries: Queries, logits: Tensor) -> Proposals:
     return Proposals(BASE_BOXES, logits, queries.boxes, queries.objectness)
+
+
+def _rows(queries: Tensor, index: Tensor) -> Tensor:
+    """`take_along_dim`, which PyTorch 2.11 cannot export for a count that depends on the data."""
+    return queries.gather(1, index.expand(-1, -1, queries.shape[2]))
 
 
 def _corners(proposals: Proposals, image: int) -> Tensor:
