@@ -68,23 +68,28 @@ def detect_in_tiles(picture: Image.Image, tiling: Tiling, detect: Detect) -> Det
         if (box_size(shown.boxes_xyxy).max(1) > tiling.side).mean() > _LARGE_SHARE:
             return whole
         probes = np.linspace(0, len(windows) - 1, 2 * _PROBES + 1, dtype=int)[1::2]
-        if not _new_objects(joined([windows[i] for i in dict.fromkeys(probes)]), shown):
+        probed = joined([windows[i] for i in dict.fromkeys(probes)])
+        if not len(_new_objects(probed, shown).scores):
             return whole
     parts = joined(windows)
+    found = _with_large_objects(parts, whole, tiling.side)
     if not tiling.is_certain:
         is_lost = ~(box_iou(shown.boxes_xyxy, _confident(parts).boxes_xyxy) > 0.5).any(1)
-        gain = _new_objects(parts, shown) - _sure_objects(shown.scores[is_lost])
-        enough = MIN_GAIN_A_TILE * len(windows), MIN_GAIN_RATIO * _sure_objects(shown.scores)
-        if gain <= min(enough):
-            return whole
-    found = _with_large_objects(parts, whole, tiling.side)
+        new = _new_objects(parts, shown)
+        gain = _sure_objects(new.scores) - _sure_objects(shown.scores[is_lost])
+        if gain <= MIN_GAIN_A_TILE * len(windows):
+            if gain <= MIN_GAIN_RATIO * _sure_objects(shown.scores):
+                return whole
+            # It may still be an ordinary scene, so the few new objects only join the others.
+            is_same = (box_iou(whole.boxes_xyxy, new.boxes_xyxy) > 0.5).any(1)
+            found = Detections.joined([whole.select(~is_same), new])
     return replace(found.best(len(found.scores)), views=len(windows))
 
 
-def _new_objects(parts: Detections, shown: Detections) -> float:
-    """Those that lie on none of `shown`."""
+def _new_objects(parts: Detections, shown: Detections) -> Detections:
+    """The confident ones that lie on none of `shown`."""
     parts = _confident(parts)
-    return _sure_objects(parts.scores[box_ioa(parts.boxes_xyxy, shown.boxes_xyxy).sum(1) < 0.5])
+    return parts.select(box_ioa(parts.boxes_xyxy, shown.boxes_xyxy).sum(1) < 0.5)
 
 
 def _sure_objects(scores: Array) -> float:

@@ -104,6 +104,20 @@ def test_each_tile_counts_as_an_image_for_the_limit_on_detections(ap):
     assert score_detections([tiles], [boxes], ["a"], ap)["map50"] == pytest.approx(100)
 
 
+def test_a_few_objects_in_tiles_join_those_of_the_whole_picture():
+    def detect(images):
+        for image in images:
+            if image.width == 2000:
+                yield Detections.of(["faint"], [0.4], [[900, 900, 1200, 1200]])
+            else:
+                count = int(image.getpixel((20, 20)) == 255)
+                yield Detections.of(["tiny"] * count, [0.9] * count, [[10, 10, 30, 30]] * count)
+
+    picture = Image.new("L", (2000, 2000))
+    picture.putpixel((20, 20), 255)
+    assert list(detect_in_tiles(picture, Tiling(500, False), detect).labels) == ["tiny", "faint"]
+
+
 def test_score_counts_the_tiles_that_predict_reports():
     boxes = tuple(Box("a", 20 * index, 0, 10, 10) for index in range(200))
     found = Detections.of(["a"] * 200, np.linspace(1, 0.6, 200), [box.xyxy for box in boxes])
