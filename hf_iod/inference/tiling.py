@@ -81,7 +81,7 @@ def detect_in_tiles(picture: Image.Image, tiling: Tiling, detect: Detect) -> Det
             if gain <= MIN_GAIN_RATIO * _sure_objects(shown.scores):
                 return whole
             # It may still be an ordinary scene, so the few new objects only join the others.
-            is_same = (box_iou(whole.boxes_xyxy, new.boxes_xyxy) > 0.5).any(1)
+            is_same = box_iou(whole.boxes_xyxy, new.boxes_xyxy).max(1, initial=0) > 0.5
             found = Detections.joined([whole.select(~is_same), new])
     return replace(found.best(len(found.scores)), views=len(windows))
 
