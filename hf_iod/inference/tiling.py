@@ -72,18 +72,20 @@ def detect_in_tiles(picture: Image.Image, tiling: Tiling, detect: Detect) -> Det
         if not len(_new_objects(probed, shown).scores):
             return whole
     parts = joined(windows)
-    found = _with_large_objects(parts, whole, tiling.side)
-    if not tiling.is_certain:
-        is_lost = ~(box_iou(shown.boxes_xyxy, _confident(parts).boxes_xyxy) > 0.5).any(1)
-        new = _new_objects(parts, shown)
-        gain = _sure_objects(new.scores) - _sure_objects(shown.scores[is_lost])
-        if gain <= MIN_GAIN_A_TILE * len(windows):
-            if gain <= MIN_GAIN_RATIO * _sure_objects(shown.scores):
-                return whole
-            # It may still be an ordinary scene, so the few new objects only join the others.
-            is_same = box_iou(whole.boxes_xyxy, new.boxes_xyxy).max(1, initial=0) > 0.5
-            found = Detections.joined([whole.select(~is_same), new])
-    return replace(found.best(len(found.scores)), views=len(windows))
+
+    def of_tiles(found: Detections) -> Detections:
+        return replace(found.best(len(found.scores)), views=len(windows))
+
+    is_lost = ~(box_iou(shown.boxes_xyxy, _confident(parts).boxes_xyxy) > 0.5).any(1)
+    new = _new_objects(parts, shown)
+    gain = _sure_objects(new.scores) - _sure_objects(shown.scores[is_lost])
+    if tiling.is_certain or gain > MIN_GAIN_A_TILE * len(windows):
+        return of_tiles(_with_large_objects(parts, whole, tiling.side))
+    if gain <= MIN_GAIN_RATIO * _sure_objects(shown.scores):
+        return whole
+    # It may still be an ordinary scene, so the few new objects only join the others.
+    is_same = box_iou(whole.boxes_xyxy, new.boxes_xyxy).max(1, initial=0) > 0.5
+    return of_tiles(Detections.joined([whole.select(~is_same), new]))
 
 
 def _new_objects(parts: Detections, shown: Detections) -> Detections:
