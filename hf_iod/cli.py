@@ -138,7 +138,9 @@ class _Parser(argparse.ArgumentParser):
 def run_as_process() -> int:
     """`main`, with the settings that only the owner of a process may make."""
     tune_allocator()
-    atexit.register(gc.freeze)  # a last collection over the libraries' objects takes a second
+    # Full collections over the libraries' objects cost a second on import, and another on exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # we have a limit of our own
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a class name's script
         sys.stdout.reconfigure(errors="backslashreplace")

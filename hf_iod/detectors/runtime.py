@@ -19,7 +19,7 @@ from hf_iod.detectors.input_format import InputFormat
 from hf_iod.detectors.quantization import quantized
 
 MIN_PARAMETERS = 5_000_000  # converting a smaller network takes longer than it saves
-_RECIPE = 1  # part of a converted network's name on disk; raise it when their graphs change
+_RECIPE = 2  # part of a converted network's name on disk; raise it when their graphs change
 _EXAMPLE_SIDE = 224
 
 _COMPILED: dict[tuple[str, str, int], Any] = {}
@@ -65,7 +65,7 @@ class Runtime:
         for image in pixel_values.split(1):  # one by one, so no result depends on its batch
             request = compiled.create_infer_request()
             outputs = request.infer([image.contiguous().numpy()], share_inputs=True).to_tuple()
-            results.append([_channels_first(torch.from_numpy(each)) for each in outputs])
+            results.append([_channels_last(torch.from_numpy(each)) for each in outputs])
         return results[0] if len(results) == 1 else list(map(torch.cat, zip(*results, strict=True)))
 
     def _compiled(self, network: FrozenNetwork) -> Any:
@@ -100,9 +100,7 @@ class Runtime:
                 quantized(network, self.input_format) if int8 and self.input_format else network
             )
             example = torch.zeros(1, 3, _EXAMPLE_SIDE, _EXAMPLE_SIDE)
-            traced = torch.jit.trace(
-                lambda x: tuple(map(_channels_last, source(x))), example, check_trace=False
-            )
+            traced = torch.jit.trace(lambda x: tuple(source(x)), example, check_trace=False)
             graph = openvino.convert_model(traced, example_input=example, input=[[1, 3, -1, -1]])
         with suppress(OSError, RuntimeError):  # a read-only or full disk, or another process won
             home.mkdir(parents=True, exist_ok=True)
@@ -114,12 +112,8 @@ class Runtime:
 
 
 def _channels_last(output: Tensor) -> Tensor:
-    """Maps leave OpenVINO in the layout that the heads read fastest."""
-    return output.permute(0, 2, 3, 1) if output.ndim == 4 else output
-
-
-def _channels_first(output: Tensor) -> Tensor:
-    return output.permute(0, 3, 1, 2) if output.ndim == 4 else output
+    """The layout that the heads read fastest. OpenVINO takes ten times as long to make it."""
+    return output.contiguous(memory_format=torch.channels_last) if output.ndim == 4 else output
 
 
 @cache
