@@ -1,20 +1,23 @@
 """Weighting each head's scores by the probability, under the class statistics, that it is right."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from hf_iod.methods.append_only.configuration import FALSE_POSITIVE
-from hf_iod.methods.append_only.expert import FIRST_BLOCK
+from hf_iod.methods.append_only.expert import full_block, in_blocks
 from hf_iod.methods.append_only.heads import Head
 from hf_iod.methods.append_only.statistics import SharedCovariance, discriminant_logits
 
 TASK_POWER, CLASS_POWER = 0.5, 0.25  # on the probabilities of a box's own task and own class
 BACKBONE_SHARE = 0.5  # of its logits, beside a more semantic descriptor
+_MIN_SCORE = 0.01  # most of an expert's boxes score less, and pooling them takes time
 _OTHER_TASK = -2
+
+Describe = Callable[[Tensor, str], Tensor]
+"""Queries' indices [B, N, 1] and the name of a descriptor, to their descriptors [B, N, width]."""
 
 
 class Arbiter:
@@ -40,14 +43,21 @@ class Arbiter:
                 extra = head.extra_means.get_buffer(name)
                 self._own[head.record.id, name] = covariance.discriminant(extra)
 
-    def weights(self, head: Head, describe: Callable[[str], Tensor]) -> Tensor:
-        """[B, Q, outputs], for boxes of which `describe` gives any descriptor, [B, Q, width]."""
-        record, parts = head.record, []
+    def weights(self, head: Head, logits: Tensor, describe: Describe) -> Tensor:
+        """[B, Q, outputs], for a head's `logits`."""
+        scores = logits.float().amax(2).sigmoid()  # the same whichever outputs are in use
+        count = (scores > _MIN_SCORE).sum(1).max().clamp(min=1).item()
+        best = scores.topk(cast(int, count), 1)
+        index = best.indices[..., None]
+        blocks = (self._weights_of(head, queries, describe) for queries in in_blocks(index, 1))
+        weights = torch.where(best.values[..., None] > _MIN_SCORE, torch.cat(list(blocks), 1), 1)
+        ones = torch.ones_like(logits, dtype=torch.float32)
+        return ones.scatter(1, index.expand_as(weights), weights)
+
+    def _weights_of(self, head: Head, queries: Tensor, describe: Describe) -> Tensor:
+        record, count, parts = head.record, queries.shape[1], []
         for name, share in self.descriptors.items():
-            descriptors, own = describe(name), self._own[record.id, name]
-            queries = descriptors.shape[1]
-            if not torch.compiler.is_exporting():  # so that few are rounded as a full block is
-                descriptors = pad(descriptors, (0, 0, 0, max(FIRST_BLOCK - queries, 0)))
+            descriptors, own = full_block(describe(queries, name)), self._own[record.id, name]
             each = (discriminant_logits(descriptors, d) for d in (self._shared[name], own))
             parts.append(share * torch.cat(list(each), -1))
         logits = torch.stack(parts).sum(0)
@@ -59,10 +69,10 @@ class Arbiter:
         of_class = probabilities @ outputs.to(probabilities)
         weights = of_class.sum(-1, keepdim=True) ** TASK_POWER * of_class**CLASS_POWER
         if FALSE_POSITIVE not in record.extra_means:
-            return weights[:, :queries]
+            return weights[:, :count]
         # A box loses score only as far as it is nearer to a false positive than to any class.
         margin = logits[..., owners >= 0].amax(-1, True) - logits[..., is_false].amax(-1, True)
-        return (weights * (2 * margin.sigmoid()).clamp(max=1))[:, :queries]
+        return (weights * (2 * margin.sigmoid()).clamp(max=1))[:, :count]
 
 
 def _descriptors(heads: Sequence[Head]) -> dict[str, float]:

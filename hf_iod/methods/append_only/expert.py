@@ -182,6 +182,13 @@ def in_blocks(queries: Tensor, dim: int = 0) -> Sequence[Tensor]:
     return queries.tensor_split([FIRST_BLOCK], dim)
 
 
+def full_block(queries: Tensor) -> Tensor:
+    """[B, N, width], padded so that a few queries are rounded as the first block is."""
+    if torch.compiler.is_exporting():
+        return queries
+    return pad(queries, (0, 0, 0, max(FIRST_BLOCK - queries.shape[1], 0)))
+
+
 def _first_kept(boxes: Tensor, falling_scores: Tensor) -> Tensor:
     """NMS, up to QUERIES boxes at least. It takes quadratic time, and the first few often do."""
     if not torch.compiler.is_exporting():

@@ -36,7 +36,7 @@ class Head(nn.Module):
     ) -> None:
         """`widths` are those of the descriptors that its statistics have."""
         super().__init__()
-        self.record, self.helper, backbone = record, helper, detector.backbone
+        self.record, backbone = record, detector.backbone
         stride = record.token_stride or backbone.strides[-2]
         self.grid = TokenGrid(helper, stride) if helper else None
         self.expert: Expert | None = None
@@ -51,6 +51,10 @@ class Head(nn.Module):
         self.extra_means: Any = nn.Module()
         for name, width in widths.items():
             self.extra_means.register_buffer(name, torch.zeros(len(record.extra_means), width))
+
+    @property
+    def helper(self) -> Pin | None:
+        return self.grid.pin if self.grid else None
 
     @property
     def source(self) -> str:

@@ -5,24 +5,22 @@ and shares no matrix product with another. Arbitration between tasks only sets `
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid
 from transformers import PreTrainedConfig
 
 from hf_iod.boxes import cxcywh_to_xyxy, xyxy_to_cxcywh
 from hf_iod.detectors.pinning import Pin
 from hf_iod.detectors.transformer import Queries
 from hf_iod.hub.history import History
-from hf_iod.hub.manifest import BASE, Column, Task
+from hf_iod.hub.manifest import BASE, Task
 from hf_iod.methods.append_only import gate, unknowns, version1
+from hf_iod.methods.append_only.active import ActiveHead, active_heads, class_tables
 from hf_iod.methods.append_only.arbitration import Arbiter
 from hf_iod.methods.append_only.configuration import HeadRecord, StatisticsRecord, TaskStructure
-from hf_iod.methods.append_only.expert import in_blocks
 from hf_iod.methods.append_only.heads import BASE_BOXES, Head, Proposals
 from hf_iod.methods.append_only.pooling import (
     describe_queries,
@@ -34,25 +32,14 @@ from hf_iod.methods.append_only.second_look import SecondLook, TokenGrid
 from hf_iod.methods.append_only.statistics import ClassStatistics
 from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.modeling.features import Features
-from hf_iod.modeling.logits import ABSENT, unknown_logit
+from hf_iod.modeling.logits import unknown_logit
 from hf_iod.modeling.outputs import IncrementalOutput
 
 ENOUGH_CLASSES = 5  # with fewer, a linear head has seen too few other objects, and is gated
-_MIN_ARBITRATED_SCORE = 0.01  # most of an expert's boxes score less, and pooling them takes time
 
 
 class AppendOnlyConfig(PreTrainedConfig):
     model_type = "hf_iod_append_only"
-
-
-@dataclass(frozen=True)
-class ActiveHead:
-    """Which of a head's outputs are which of the model's classes. With no head, the base's own."""
-
-    head: Head | version1.TaskHead | None
-    task: int
-    outputs: list[int]
-    classes: list[int]
 
 
 class AppendOnlyDetector(IncrementalDetector):
@@ -92,7 +79,9 @@ class AppendOnlyDetector(IncrementalDetector):
     def adopt(self, history: History) -> None:
         """Also drops the heads that no class uses any more."""
         super().adopt(history)
-        self.active = self._active_heads()
+        self.active = active_heads(
+            history.manifest, self.heads, self.version1, self.detector.labels
+        )
         used = [
             (entry.head, entry.outputs) for entry in self.active if isinstance(entry.head, Head)
         ]
@@ -102,32 +91,6 @@ class AppendOnlyDetector(IncrementalDetector):
         for head, _ in used:  # a missing DINOv2 should stop the loading, not a later prediction
             if head.helper and (head.expert or self._is_gated(head)):
                 self.second_look(head.helper)
-
-    def _active_heads(self) -> list[ActiveHead]:
-        """In the order of the tasks, so that new queries come after earlier ones."""
-        tasks = self.history.manifest.tasks
-        index = {c: i for i, columns in enumerate(self.state.columns.values()) for c in columns}
-
-        def entry(head: Any, task: int, outputs: dict[str, int]) -> ActiveHead:
-            live = {
-                o: index[c] for name, o in outputs.items() if (c := Column(task, name)) in index
-            }
-            return ActiveHead(head, task, list(live), list(live.values()))
-
-        active = [
-            entry(head, head.number, {name: i for i, name in enumerate(head.classes)})
-            for head in self.version1.heads
-        ]
-        for number in (n for n in self.state.tasks if tasks[n - 1].format_version > 1):
-            records = TaskStructure.model_validate(tasks[number - 1].structure).heads
-            active += [
-                entry(self.heads[r.id], number, r.columns) for r in records if r.id in self.heads
-            ]
-        switched_on = [n for n in self.state.tasks if tasks[n - 1].base_classes]
-        since = BASE if self.history.manifest.base_classes else min(switched_on, default=BASE)
-        position = sum(each.task < since for each in active)
-        active.insert(position, entry(None, BASE, self.detector.labels))
-        return [each for each in active if each.outputs]
 
     def second_look(self, pinned: Pin) -> SecondLook:
         if pinned.sha256 not in self.second_looks:
@@ -159,7 +122,7 @@ class AppendOnlyDetector(IncrementalDetector):
         self, features: Features, unknown: bool = False, floor: float = 0.0
     ) -> IncrementalOutput:
         """With `unknown`, the base runs even if no class uses it, and its queries come last."""
-        floor = floor if floor and not unknown and self._can_skip(features) else 0
+        floor = floor if floor and self._can_skip(features) else 0
         base = cache(partial(self.base_queries, features))
         described = cache(lambda: describe_queries(base(), features.maps))
         proposals = self._propose(features, base, described, floor)
@@ -173,7 +136,9 @@ class AppendOnlyDetector(IncrementalDetector):
         sources = {each.source: each for each in proposals}
         if unknown:
             sources.setdefault(BASE_BOXES, _proposals_of(base(), base().base_logits))
-        logits, table = self._tables(proposals, weights, list(sources.values()))
+        logits, table = class_tables(
+            self.active, proposals, weights, list(sources.values()), len(self.state.columns)
+        )
         boxes = torch.cat([each.boxes.float() for each in sources.values()], 1)
         objectness = torch.cat([each.objectness.float() for each in sources.values()], 1)
         unknown_logits = unknown_logit(objectness, logits)
@@ -238,23 +203,14 @@ class AppendOnlyDetector(IncrementalDetector):
         if not (isinstance(head, Head) and self.arbiter):
             return weights
 
-        scores = proposals.logits.float().amax(2).sigmoid()  # the same whichever are in use
-        count = (scores > _MIN_ARBITRATED_SCORE).sum(1).max().clamp(min=1).item()
-        best = scores.topk(cast(int, count), 1)
-        index = best.indices[..., None]
-
-        def describe(index: Tensor, name: str) -> Tensor:
+        def describe(queries: Tensor, name: str) -> Tensor:
             if name == "dinov2" or head.expert:
-                boxes = _rows(proposals.boxes, index)
-                return self.describe(name, features, head.grid, boxes)
+                return self.describe(name, features, head.grid, _rows(proposals.boxes, queries))
             width = self.detector.transformer.width + 1
-            decoder, backbone = _rows(described(), index).tensor_split([width], -1)
+            decoder, backbone = _rows(described(), queries).tensor_split([width], -1)
             return decoder if name == "decoder" else backbone
 
-        parts = (self.arbiter.weights(head, partial(describe, i)) for i in in_blocks(index, 1))
-        factors = torch.cat(list(parts), 1)
-        factors = torch.where(best.values[..., None] > _MIN_ARBITRATED_SCORE, factors, 1)
-        return weights * torch.ones_like(weights).scatter(1, index.expand_as(factors), factors)
+        return weights * self.arbiter.weights(head, proposals.logits, describe)
 
     def _override_older_classes(self, proposals: list[Proposals], weights: list[Tensor]) -> None:
         """Format version 1's rule, among its own classes and the base's."""
@@ -313,31 +269,6 @@ class AppendOnlyDetector(IncrementalDetector):
     ) -> Tensor:
         boxes = xyxy_to_cxcywh(boxes_xyxy).expand(len(features.maps[0]), -1, -1)
         return self.describe("dinov2", features, grid, boxes)[image]
-
-    def _tables(
-        self, proposals: list[Proposals], weights: list[Tensor], sources: list[Proposals]
-    ) -> tuple[Tensor, Tensor]:
-        """The logits and the score weights of all classes on all queries."""
-        classes = len(self.state.columns)
-        logits = {
-            s.source: weights[0].new_full((*s.boxes.shape[:2], classes), ABSENT) for s in sources
-        }
-        table = {source: torch.zeros_like(block) for source, block in logits.items()}
-        for entry, each, own in zip(self.active, proposals, weights, strict=True):
-            block, block_weights = logits[each.source], table[each.source]
-            new, new_weights = each.logits[..., entry.outputs].float(), own[..., entry.outputs]
-            old, old_weights = block[..., entry.classes], block_weights[..., entry.classes]
-            # A class that is the base's and also the user's may have two scores on one query.
-            best = old.maximum(new)
-            scaled = (
-                w * (logsigmoid(x) - logsigmoid(best)).exp()
-                for x, w in ((old, old_weights), (new, new_weights))
-            )
-            block[..., entry.classes], block_weights[..., entry.classes] = (
-                best,
-                torch.maximum(*scaled),
-            )
-        return torch.cat(list(logits.values()), 1), torch.cat(list(table.values()), 1)
 
     def _unknown_logits(
         self, features: Features, image: int, queries: unknowns.ImageQueries
