@@ -1,9 +1,9 @@
 """A loaded model that turns images into detections by class name."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,10 @@ from hf_iod.inference.tiling import MIN_SCORE, Tiling, detect_in_tiles, tiling_f
 from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.modeling.features import Features
 from hf_iod.modeling.postprocess import Predictions, postprocess, score_floor
+from hf_iod.prefetch import prefetch
 
 _GPU_BATCH = 16  # a CPU gains nothing from batches
+_AT_ONCE = 2  # images on a CPU: one fills the cores that the other's small operations leave idle
 
 
 @dataclass(frozen=True)
@@ -80,13 +82,26 @@ class Predictor:
     def _in_batches(
         self, images: Iterable[Prepared], threshold: float, unknown: bool
     ) -> Iterator[Detections]:
-        size = 1 if self.model.device.type == "cpu" else _GPU_BATCH
-        for shape, alike in groupby(images, lambda each: getattr(each.pixels, "shape", None)):
-            while batch := list(islice(alike, size if shape else 1)):
-                if tiling := batch[0].tiling:
-                    yield self._in_tiles(batch[0].picture, tiling, unknown)
-                else:
-                    yield from self._run(batch, threshold, unknown)
+        for tiling, alike in groupby(images, lambda each: each.tiling):
+            if tiling:
+                yield from (self._in_tiles(each.picture, tiling, unknown) for each in alike)
+            else:
+                run = partial(self._run, threshold=threshold, unknown=unknown)
+                yield from chain.from_iterable(self._map(run, alike))
+
+    def _map(
+        self, run: Callable[[list[Prepared]], list[Detections]], images: Iterator[Prepared]
+    ) -> Iterator[list[Detections]]:
+        """On a GPU, in batches of one shape. On a CPU, singly, with the next one under way."""
+        if self.model.device.type != "cpu":
+            for _, alike in groupby(images, lambda each: getattr(each.pixels, "shape", None)):
+                while batch := list(islice(alike, _GPU_BATCH)):
+                    yield run(batch)
+        elif len(first := list(islice(images, _AT_ONCE))) == 1:
+            yield run(first)
+        else:
+            singles = ([each] for each in chain(first, images))
+            yield from prefetch(run, singles, min(_AT_ONCE, torch.get_num_threads()))
 
     def _in_tiles(self, picture: Picture, tiling: Tiling, unknown: bool) -> Detections:
         with decoded(picture, self._format.as_displayed) as image:

@@ -1,7 +1,6 @@
 """A batch of images and its frozen features, each computed at most once."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 from torch import Tensor, nn
 
@@ -18,16 +17,19 @@ class Features:
     ) -> None:
         self.runtime = runtime or Runtime()
         self.pixel_values, self._backbone = pixel_values, backbone
+        self._maps: list[Tensor] = []
         self._extra_maps: dict[str, Tensor] = {}
 
     @property
     def size_wh(self) -> tuple[int, int]:
         return self.pixel_values.shape[3], self.pixel_values.shape[2]
 
-    @cached_property
+    @property
     def maps(self) -> list[Tensor]:
         """The backbone's maps, [B, C, H, W], finest first."""
-        return self.runtime(self._backbone, self.pixel_values)
+        if not self._maps:  # in Python 3.11, `cached_property` would make all threads take turns
+            self._maps = self.runtime(self._backbone, self.pixel_values)
+        return self._maps
 
     def extra_map(
         self, network: FrozenNetwork, key: str, stride: int, compute: Callable[[], Tensor]

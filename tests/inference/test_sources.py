@@ -10,6 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import av
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import hf_iod
@@ -96,6 +97,24 @@ def test_threads_share_a_detector(experts, paths):
     detector = hf_iod.load(experts, threshold=0.05, unknown=True)
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(detector, paths)) == list(map(detector, paths))
+
+
+def test_many_pictures_give_in_order_what_each_gives_alone(experts, paths):
+    detector, images = hf_iod.load(experts, threshold=0.05, tile=200), map(Image.open, paths)
+    sizes = [(90, 90), (128, 70), (300, 200), (70, 128), (300, 200), (300, 200), (90, 90), (90, 90)]
+    pictures = [image.resize(size) for size, image in zip(sizes, images, strict=False)]
+    results = hf_iod.predict(detector, pictures)
+    assert ["tiles" in each for each in results] == [size == (300, 200) for size in sizes]
+    assert [each["detections"] for each in results] == list(map(detector, pictures))
+
+
+def test_a_cpu_starts_on_the_next_picture_before_one_is_done(trained, paths, monkeypatch):
+    detector, both = hf_iod.load(trained(), device="cpu"), threading.Barrier(2, timeout=60)
+    met = []
+    detector.model.detector.backbone.register_forward_hook(lambda *_: met.append(both.wait()))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    hf_iod.predict(detector, paths[:2])
+    assert sorted(met) == [0, 1]
 
 
 def write_video(path, images, rotation=0):
