@@ -162,6 +162,24 @@ def test_the_gate_keeps_a_lone_class_from_claiming_other_objects(base, second_lo
     assert foreign[second_look] < foreign["none"] / 2
 
 
+def test_an_expert_keeps_its_scores_only_for_what_is_like_its_classes(experts, shapes):
+    model = open_model(experts, "task-1")
+    [head], pixels = model.heads.values(), pixel_values(model, shapes)
+    assert head.record.min_similarity == gate.MIN_DOMAIN_SIMILARITY
+
+    def share_of_scores_kept():
+        checked = model(pixels)
+        head.record.min_similarity, least = None, head.record.min_similarity
+        unchecked, head.record.min_similarity = model(pixels), least
+        assert torch.equal(checked.logits, unchecked.logits)
+        shown = unchecked.logits.sigmoid() * unchecked.score_weights > 0.5
+        return (checked.score_weights / unchecked.score_weights)[shown]
+
+    assert share_of_scores_kept().min() > 0.95
+    model.statistics[head.record.statistics]["dinov2"].mean.zero_()  # now nothing is like them
+    assert share_of_scores_kept().max() < 0.05
+
+
 def on_the_left(boxes):
     """The similarity to one class, whose examples lie on the left half of the picture."""
     return (boxes[:, 2:3] <= 0.5).float()

@@ -1,11 +1,13 @@
 """Weighting each head's scores by the probability, under the class statistics, that it is right."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
+from hf_iod.methods.append_only import gate
 from hf_iod.methods.append_only.configuration import FALSE_POSITIVE
 from hf_iod.methods.append_only.expert import full_block, in_blocks
 from hf_iod.methods.append_only.heads import Head
@@ -25,6 +27,7 @@ class Arbiter:
 
     def __init__(self, heads: Sequence[tuple[Head, list[int]]], statistics: Any) -> None:
         self.descriptors = _descriptors([head for head, _ in heads])
+        self._statistics = statistics
         # An update keeps its classes' statistics, so it changes no other class's weights.
         used = {(head.record.statistics, output) for head, outputs in heads for output in outputs}
         self._classes = sorted(used)
@@ -55,9 +58,19 @@ class Arbiter:
         return ones.scatter(1, index.expand_as(weights), weights)
 
     def _weights_of(self, head: Head, queries: Tensor, describe: Describe) -> Tensor:
-        record, count, parts = head.record, queries.shape[1], []
+        described = cache(lambda name: full_block(describe(queries, name)))
+        weights = self._probability_weights(head, described)
+        # Far from its own domain, an expert's scores mean nothing.
+        if least := head.record.min_similarity:
+            means = self._statistics[head.record.statistics]["dinov2"].mean
+            similarity = gate.pooled_similarity(head, means, described("dinov2"))
+            weights = weights * gate.verdict(similarity.amax(-1, keepdim=True), least)
+        return weights[:, : queries.shape[1]]
+
+    def _probability_weights(self, head: Head, described: Callable[[str], Tensor]) -> Tensor:
+        record, parts = head.record, []
         for name, share in self.descriptors.items():
-            descriptors, own = full_block(describe(queries, name)), self._own[record.id, name]
+            descriptors, own = described(name), self._own[record.id, name]
             each = (discriminant_logits(descriptors, d) for d in (self._shared[name], own))
             parts.append(share * torch.cat(list(each), -1))
         logits = torch.stack(parts).sum(0)
@@ -69,10 +82,10 @@ class Arbiter:
         of_class = probabilities @ outputs.to(probabilities)
         weights = of_class.sum(-1, keepdim=True) ** TASK_POWER * of_class**CLASS_POWER
         if FALSE_POSITIVE not in record.extra_means:
-            return weights[:, :count]
+            return weights
         # A box loses score only as far as it is nearer to a false positive than to any class.
         margin = logits[..., owners >= 0].amax(-1, True) - logits[..., is_false].amax(-1, True)
-        return (weights * (2 * margin.sigmoid()).clamp(max=1))[:, :count]
+        return weights * (2 * margin.sigmoid()).clamp(max=1)
 
 
 def _descriptors(heads: Sequence[Head]) -> dict[str, float]:

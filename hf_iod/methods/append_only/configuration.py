@@ -56,6 +56,7 @@ class HeadRecord(Record):
     images: int  # trained on, by it and by the heads that it is an update of
     dinov2_width: int  # 0 without a second look
     token_stride: int | None = None  # DINOv2's; if none, that of the backbone's middle map
+    min_similarity: float | None = None  # of an expert's boxes, to the nearest of its classes
     prototypes: list[int] = []  # the output that each stored prototype belongs to
     extra_means: list[int] = []  # likewise for the means that updates stored, or FALSE_POSITIVE
 

@@ -13,11 +13,14 @@ import torch
 from torch import Tensor
 
 from hf_iod.boxes import box_area, box_ioa, box_iou
+from hf_iod.methods.append_only.heads import Head
+from hf_iod.methods.append_only.pooling import dinov2_similarity
 from hf_iod.modeling.nms import greedy_nms
 from hf_iod.modeling.postprocess import SAME_OBJECT_IOU
 
 # To a class's prototype, where its typical example has 1.
 MIN_SIMILARITY, MIN_POOLED_SIMILARITY = 0.7, 0.6
+MIN_DOMAIN_SIMILARITY = 0.4  # pooled, where no class of the base competes
 SHARPNESS = 20.0
 MIN_SCORE = 0.05  # lower scores are not worth the time that a crop takes
 CONFIDENT_SCORE = 0.25  # from here on, a verified detection takes the object in full
@@ -42,7 +45,7 @@ class Verifier:
         """[N, outputs], from 0 to 1, for the boxes whose `scores` are positive."""
         if self.of_pooled_tokens is None:
             return self._by_crops(boxes, scores)
-        verdicts = torch.sigmoid(SHARPNESS * (self.of_pooled_tokens(boxes) - MIN_POOLED_SIMILARITY))
+        verdicts = verdict(self.of_pooled_tokens(boxes), MIN_POOLED_SIMILARITY)
         if contested is None:
             return verdicts
         is_large = box_area(boxes * torch.tensor(self.size_wh * 2).to(boxes)) > SMALL_PIXELS**2
@@ -58,13 +61,31 @@ class Verifier:
         table = similarity.new_zeros(len(boxes), similarity.shape[1]).index_put(
             (index,), similarity
         )
-        return torch.sigmoid(SHARPNESS * (table - MIN_SIMILARITY))[(iou * cropped).argmax(1)]
+        return verdict(table, MIN_SIMILARITY)[(iou * cropped).argmax(1)]
 
 
-def nearest_by_output(similarity: Tensor, owners: list[int], outputs: int) -> Tensor:
-    """[N, outputs], from the similarities [N, prototypes] to prototypes of the outputs `owners`."""
+def verdict(similarity: Tensor, least: float) -> Tensor:
+    """A soft threshold, from 0 to 1."""
+    return torch.sigmoid(SHARPNESS * (similarity - least))
+
+
+def crop_similarity(head: Head, embeddings: Tensor) -> Tensor:
+    """[N, outputs], for the embeddings of crops."""
+    similarity = embeddings @ head.prototypes.float().T
+    return _nearest_by_output(similarity, head.record.prototypes, head.record.outputs)
+
+
+def pooled_similarity(head: Head, class_means: Tensor, descriptors: Tensor) -> Tensor:
+    """[..., outputs], for DINOv2 descriptors. The means that updates stored count too."""
+    record, means = head.record, torch.cat([class_means, head.extra_means.dinov2]).float()
+    owners = [*range(record.outputs), *record.extra_means]
+    return _nearest_by_output(dinov2_similarity(descriptors, means), owners, record.outputs)
+
+
+def _nearest_by_output(similarity: Tensor, owners: list[int], outputs: int) -> Tensor:
+    """[..., outputs], from similarities [..., prototypes] to prototypes of the outputs `owners`."""
     is_own = torch.tensor(owners)[:, None] == torch.arange(outputs)
-    return (similarity[..., None] * is_own.to(similarity)).amax(1).clamp(min=0)
+    return (similarity[..., None] * is_own.to(similarity)).amax(-2).clamp(min=0)
 
 
 class BaseQueries(NamedTuple):

@@ -30,6 +30,7 @@ from hf_iod.methods.append_only.expert_training import (
     standardize_inputs,
     train_expert,
 )
+from hf_iod.methods.append_only.gate import MIN_DOMAIN_SIMILARITY
 from hf_iod.methods.append_only.heads import Head
 from hf_iod.methods.append_only.linear_training import design_of, fit_classifier
 from hf_iod.methods.append_only.modeling import AppendOnlyDetector
@@ -245,6 +246,7 @@ def _add_head(
             images=len(data.positives),
             dinov2_width=dinov2_width,
             token_stride=grid.stride if grid else None,
+            min_similarity=MIN_DOMAIN_SIMILARITY if grid and kind == "expert" else None,
         ),
         grid.pin if grid else None,
     )

@@ -24,7 +24,6 @@ from hf_iod.methods.append_only.configuration import HeadRecord, StatisticsRecor
 from hf_iod.methods.append_only.heads import BASE_BOXES, Head, Proposals
 from hf_iod.methods.append_only.pooling import (
     describe_queries,
-    dinov2_similarity,
     pool_backbone,
     pool_dinov2,
 )
@@ -248,19 +247,15 @@ class AppendOnlyDetector(IncrementalDetector):
 
     def _verifier(self, head: Head, features: Features, image: int) -> gate.Verifier:
         assert head.helper
-        look, record = self.second_look(head.helper), head.record
+        look, statistics = self.second_look(head.helper), self.statistics[head.record.statistics]
 
         def of_crops(boxes_xyxy: Tensor) -> Tensor:
             embeddings = look.embed_crops(features, image, xyxy_to_cxcywh(boxes_xyxy))
-            similarity = embeddings @ head.prototypes.float().T
-            return gate.nearest_by_output(similarity, record.prototypes, record.outputs)
+            return gate.crop_similarity(head, embeddings)
 
         def of_pooled_tokens(boxes_xyxy: Tensor) -> Tensor:
-            means = self.statistics[record.statistics]["dinov2"].mean, head.extra_means.dinov2
             descriptors = self._pooled_tokens(features, head.grid, image, boxes_xyxy)
-            similarity = dinov2_similarity(descriptors, torch.cat(means).float())
-            owners = [*range(record.outputs), *record.extra_means]
-            return gate.nearest_by_output(similarity, owners, record.outputs)
+            return gate.pooled_similarity(head, statistics["dinov2"].mean, descriptors)
 
         return gate.Verifier(of_crops, of_pooled_tokens if head.expert else None, features.size_wh)
 

@@ -37,9 +37,9 @@ def pool_dinov2(tokens: Tensor, boxes: Tensor, stride: int, size_wh: tuple[int, 
 
 
 def dinov2_similarity(descriptors: Tensor, means: Tensor) -> Tensor:
-    """[N, classes], on the last layer. It is 1 on average over the examples that made a mean."""
-    width = descriptors.shape[1] // 5
-    own, theirs = descriptors[:, :width], means[:, :width]
+    """[..., classes], on the last layer. It is 1 on average over the examples that made a mean."""
+    width = descriptors.shape[-1] // 5
+    own, theirs = descriptors[..., :width], means[:, :width]
     return own @ theirs.T / theirs.square().sum(1).clamp(min=1e-6)
 
 
