@@ -80,6 +80,8 @@ class TaskRunner:
     def run_task(self, plan: TaskPlan) -> Task:
         model, number = self.model, len(self.model.history.manifest.tasks) + 1
         require_room(self.folder, [f"task-{number}"])
+        if self.run.cache:
+            self.run.cache.start_task()
         record = self.record_of(plan)
         checkpoints = Checkpoints(self.run, self._checkpoint_key(plan, record["training_data"]))
         trainer = Trainer(self.store, checkpoints, number, self.options.seed)

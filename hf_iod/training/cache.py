@@ -16,7 +16,10 @@ _DISK_SHARE = 0.8  # of what is free when the cache opens
 
 
 class TensorCache:
-    """A full cache stops growing and evicts nothing: epochs read in a cycle, which defeats LRU."""
+    """A full cache evicts only what this process wrote for earlier tasks, and has not read since.
+
+    A task's own entries stay: its epochs read in a cycle, which defeats LRU.
+    """
 
     def __init__(self, folder: Path, limit_bytes: int, writers: int = 1) -> None:
         self.folder = folder
@@ -24,27 +27,43 @@ class TensorCache:
         used = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
         free = shutil.disk_usage(folder).free
         self._room = min(limit_bytes - used, int(free * _DISK_SHARE)) // writers
+        self._in_use: dict[str, int] = {}  # bytes by key
+        self._evictable: dict[str, int] = {}
+
+    def start_task(self) -> None:
+        self._evictable, self._in_use = self._evictable | self._in_use, {}
 
     def get(self, key: str, names: list[str] | None = None) -> dict[str, Tensor] | None:
+        if size := self._evictable.pop(key, 0):
+            self._in_use[key] = size
         try:
-            with safe_open(self.folder / f"{key}.safetensors", "pt") as file:
+            with safe_open(self._path(key), "pt") as file:
                 return {name: file.get_tensor(name) for name in names or file.keys()}
         except (OSError, SafetensorError):
             return None
 
     def put(self, key: str, tensors: dict[str, Tensor]) -> None:
         size = sum(tensor.nbytes + 256 for tensor in tensors.values())  # with room for the header
+        while size > self._room and self._evictable:
+            old, freed = self._evictable.popitem()
+            with suppress(OSError):
+                self._path(old).unlink()
+                self._room += freed
         if size > self._room:
             return
         partial = self.folder / f"{uuid.uuid4().hex}.partial"
         try:
             save_file({name: t.contiguous().cpu() for name, t in tensors.items()}, partial)
-            os.replace(partial, self.folder / f"{key}.safetensors")
+            os.replace(partial, self._path(key))
             self._room -= size
+            self._in_use[key] = size
         except (OSError, SafetensorError):  # the disk filled up after all
             self._room = 0
             with suppress(OSError):
                 partial.unlink()
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{key}.safetensors"
 
 
 def content_key(*parts: str | Tensor) -> str:

@@ -5,6 +5,9 @@ import pytest
 import torch
 from huggingface_hub import constants
 
+import hf_iod
+from hf_iod.data.shapes import write_shapes
+from hf_iod.experiments.tasks import TaskRunner
 from hf_iod.methods.auto import open_model
 from hf_iod.training.cache import TensorCache, pack_maps, unpack_maps
 from tests.support.tools import learn
@@ -22,6 +25,33 @@ def test_the_limit_holds_and_a_damaged_entry_is_a_miss(tmp_path):
     assert [cache.get(key) is not None for key in "abcd"] == [True, True, False, False]
     (tmp_path / "a.safetensors").write_bytes(b"cut")
     assert cache.get("a") is None
+
+
+def test_a_task_evicts_only_what_earlier_tasks_of_its_run_left_unread(tmp_path):
+    TensorCache(tmp_path, 20_000).put("of another run", entry := {"x": torch.ones(1000)})
+    cache = TensorCache(tmp_path, 20_000)
+    for key in "abc":
+        cache.put(key, entry)
+    cache.start_task()
+    assert cache.get("b")
+    for key in "defg":
+        cache.put(key, entry)
+    assert {path.stem for path in tmp_path.iterdir()} == {"of another run", *"bde"}
+
+
+def test_a_later_task_is_cached_though_an_earlier_one_filled_the_cache(base, tmp_path, monkeypatch):
+    data = write_shapes(tmp_path / "data", {"train": 24, "test": 2}, ["disc", "star"], most=1)
+    kept, cache, run_task = [], tmp_path / "cache", TaskRunner.run_task
+
+    def listing(*args):
+        run_task(*args)
+        kept.append(set(cache.iterdir()))
+
+    monkeypatch.setattr(TaskRunner, "run_task", listing)
+    small = {"cache_dir": cache, "cache_gb": 2e-4, "image_size": 96, "adapt": "never"}
+    hf_iod.benchmark(data, tasks="1-1", out=tmp_path / "out", base=base, **small)
+    assert kept[0] - kept[1]
+    assert kept[1] - kept[0]
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
