@@ -69,7 +69,7 @@ def detect_in_tiles(picture: Image.Image, tiling: Tiling, detect: Detect) -> Det
             return whole
         probes = np.linspace(0, len(windows) - 1, 2 * _PROBES + 1, dtype=int)[1::2]
         probed = joined([windows[i] for i in dict.fromkeys(probes)])
-        if not len(_new_objects(probed, shown).scores):
+        if not len(_new_objects(probed, shown, tiling.side).scores):
             return whole
     parts = joined(windows)
 
@@ -77,7 +77,7 @@ def detect_in_tiles(picture: Image.Image, tiling: Tiling, detect: Detect) -> Det
         return replace(found.best(len(found.scores)), views=len(windows))
 
     is_lost = ~(box_iou(shown.boxes_xyxy, _confident(parts).boxes_xyxy) > 0.5).any(1)
-    new = _new_objects(parts, shown)
+    new = _new_objects(parts, shown, tiling.side)
     gain = _sure_objects(new.scores) - _sure_objects(shown.scores[is_lost])
     if tiling.is_certain or gain > MIN_GAIN_A_TILE * len(windows):
         return of_tiles(_with_large_objects(parts, whole, tiling.side))
@@ -88,9 +88,9 @@ def detect_in_tiles(picture: Image.Image, tiling: Tiling, detect: Detect) -> Det
     return of_tiles(Detections.joined([whole.select(~is_same), new]))
 
 
-def _new_objects(parts: Detections, shown: Detections) -> Detections:
-    """The confident ones that lie on none of `shown`."""
-    parts = _confident(parts)
+def _new_objects(parts: Detections, shown: Detections, side: int) -> Detections:
+    """The confident ones that fit in a tile, and lie on none of `shown`."""
+    parts = _confident(parts.select(box_size(parts.boxes_xyxy).max(1) <= side))
     return parts.select(box_ioa(parts.boxes_xyxy, shown.boxes_xyxy).sum(1) < 0.5)
 
 

@@ -118,6 +118,16 @@ def test_a_few_objects_in_tiles_join_those_of_the_whole_picture():
     assert list(detect_in_tiles(picture, Tiling(500, False), detect).labels) == ["tiny", "faint"]
 
 
+def test_tiles_do_not_overrule_the_whole_picture_on_an_object_that_is_larger_than_they():
+    def detect(images):
+        for image in images:
+            label, score = ("sofa", 0.3) if image.width == 2000 else ("person", 0.8)
+            yield Detections.of([label], [score], [[0, 0, *image.size]])
+
+    found = detect_in_tiles(Image.new("L", (2000, 2000)), Tiling(500, False), detect)
+    assert (list(found.labels), found.views) == (["sofa"], 1)
+
+
 def test_score_counts_the_tiles_that_predict_reports():
     boxes = tuple(Box("a", 20 * index, 0, 10, 10) for index in range(200))
     found = Detections.of(["a"] * 200, np.linspace(1, 0.6, 200), [box.xyxy for box in boxes])
