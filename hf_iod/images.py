@@ -20,6 +20,7 @@ SUFFIXES = frozenset(
 )
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 HEIC_ADVICE = "a HEIC photo, which is not read; convert it to JPEG"
+_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError)
 _QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 ImageSource = Path | Callable[[], bytes]
@@ -52,7 +53,7 @@ def _opened(source: ImageSource) -> Iterator[tuple[Image.Image, BinaryIO]]:
             is_heic = stream.read(12)[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1")
         cause = HEIC_ADVICE if is_heic else "not an image, or not in a supported format"
         raise DatasetError(f"{source}: {cause}") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except _DECODING_ERRORS as error:
         raise DatasetError(f"{source}: unreadable image ({first_line(error)})") from None
 
 
@@ -114,11 +115,28 @@ def load_image(source: ImageSource | Image.Image, as_displayed: bool = True) -> 
 def decoded(source: ImageSource | Image.Image, as_displayed: bool) -> Iterator[Image.Image]:
     """`load_image`, during whose block no other thread decodes a large image."""
     if isinstance(source, Image.Image):
-        yield _to_rgb(ImageOps.exif_transpose(source), as_displayed)
+        with _reading_pil_image():
+            image = _to_rgb(ImageOps.exif_transpose(source), as_displayed)
+        yield image
         return
     with _opened(source) as (image, _):
         ImageOps.exif_transpose(image, in_place=True)
         yield _to_rgb(image, as_displayed)
+
+
+def snapshot(image: Image.Image) -> Image.Image:
+    """A decoded copy, which stays as it is when the image moves on to its next frame."""
+    with _reading_pil_image():
+        return image.copy()
+
+
+@contextmanager
+def _reading_pil_image() -> Iterator[None]:
+    try:
+        yield
+    except (*_DECODING_ERRORS, AssertionError) as error:  # Pillow asserts that its file is open
+        cause = "its file is closed" if isinstance(error, AssertionError) else first_line(error)
+        raise DatasetError(f"unreadable PIL image ({cause})") from None
 
 
 def _to_rgb(image: Image.Image, as_displayed: bool) -> Image.Image:

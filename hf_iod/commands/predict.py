@@ -108,6 +108,8 @@ def _detect(
 def _items(sources: list[Source]) -> Iterator[Item]:
     for source in progress(sources, "predicting", len(sources)):
         try:
+            if source.error:
+                raise source.error
             if is_video(source.content):
                 from hf_iod.inference.video import count_frames, read_frames  # slow to import
 

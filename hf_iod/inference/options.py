@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hf_iod.detections import UNKNOWN
 from hf_iod.errors import OptionError, suggestion
 from hf_iod.options import DEFAULT_THRESHOLD, Names, TileOptions, option
 
@@ -23,5 +24,6 @@ class DetectOptions(TileOptions):
 
 
 def require_classes(options: DetectOptions, classes: Sequence[str]) -> None:
-    for name in (name for name in options.classes or () if name not in classes):
+    shown = [*classes, UNKNOWN] if options.unknown else classes
+    for name in (name for name in options.classes or () if name not in shown):
         raise OptionError(f"The model has no class '{name}'.{suggestion(name, classes)}")

@@ -37,7 +37,7 @@ class Prepared:
 
 
 class Predictor:
-    """What `hf_iod.load` returns. It keeps no state between calls, so threads can share it."""
+    """What `hf_iod.load` returns. No call affects another, so threads can share it."""
 
     def __init__(
         self,
@@ -49,6 +49,7 @@ class Predictor:
         self.classes, manifest = list(model.state.columns), model.history.manifest
         self._format, self._taught_on = manifest.input_format, manifest.taught_side()
         self._runtime = Runtime(manifest.precision(precision), self._format)
+        self._has_run = False
         require_classes(self.options, self.classes)
 
     def __call__(self, image: Any, **options: Any) -> list[dict[str, Any]]:
@@ -97,11 +98,14 @@ class Predictor:
             for _, alike in groupby(images, lambda each: getattr(each.pixels, "shape", None)):
                 while batch := list(islice(alike, _GPU_BATCH)):
                     yield run(batch)
-        elif len(first := list(islice(images, _AT_ONCE))) == 1:
-            yield run(first)
-        else:
-            singles = ([each] for each in chain(first, images))
-            yield from prefetch(run, singles, min(_AT_ONCE, torch.get_num_threads()))
+            return
+        singles = ([each] for each in images)
+        first = list(islice(singles, _AT_ONCE))
+        # The first run may convert the networks, and Ctrl-C could not stop that on another thread.
+        if len(first) < _AT_ONCE or not self._has_run:
+            yield from map(run, first)
+            first = []
+        yield from prefetch(run, chain(first, singles), min(_AT_ONCE, torch.get_num_threads()))
 
     def _in_tiles(self, picture: Picture, tiling: Tiling, unknown: bool) -> Detections:
         with decoded(picture, self._format.as_displayed) as image:
@@ -117,6 +121,7 @@ class Predictor:
         values = self._format.normalize(pixels.to(self.model.device)).to(self.model.dtype)
         features = Features(values, self.model.detector.backbone, self._runtime)
         output = self.model.detect(features, unknown, score_floor(threshold, unknown))
+        self._has_run = True
         return [
             named(postprocess(output, index, threshold, unknown), self.classes, each.size_wh)
             for index, each in enumerate(batch)

@@ -14,7 +14,7 @@ from PIL import Image
 
 from hf_iod.downloads import Download, is_url
 from hf_iod.errors import DatasetError
-from hf_iod.images import MAX_PIXELS, ImageSource
+from hf_iod.images import MAX_PIXELS, ImageSource, snapshot
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv"}
@@ -36,11 +36,14 @@ def picture_of(source: Any) -> Picture:
         if is_video(path := Path(os.path.expanduser(source))) or path.is_dir():
             raise DatasetError(f"{source}: a detector takes one image. Give this to `predict`.")
         return path
-    if not isinstance(source, Image.Image):
-        source = _image_of(source)
-    if not 0 < source.width * source.height <= MAX_PIXELS:
+    return _pil_image_of(source)
+
+
+def _pil_image_of(source: Any) -> Image.Image:
+    image = source if isinstance(source, Image.Image) else _image_of(source)
+    if not 0 < image.width * image.height <= MAX_PIXELS:
         raise DatasetError(f"An image must have from 1 pixel to {MAX_PIXELS // 10**6} megapixels.")
-    return source
+    return image
 
 
 def _image_of(source: Any) -> Image.Image:
@@ -64,6 +67,7 @@ class Source:
     name: str  # as results show it
     stem: str  # for the files that are made of it
     content: Any  # for `picture_of`, or a video's path
+    error: DatasetError | None = None  # if it is already known to be unreadable
 
 
 def expand(arguments: Iterable[Any], images_at: ImagesAt) -> list[Source]:
@@ -77,9 +81,15 @@ def expand(arguments: Iterable[Any], images_at: ImagesAt) -> list[Source]:
             for path in _paths(os.path.expanduser(given), images_at):
                 sources[path] = Source(str(path), path.stem, path)
         else:
-            name = f"image-{len(sources) + 1}"
-            sources[len(sources)] = Source(name, name, picture_of(given))
+            sources[len(sources)] = _in_memory(f"image-{len(sources) + 1}", _pil_image_of(given))
     return list(sources.values())
+
+
+def _in_memory(name: str, image: Image.Image) -> Source:
+    try:
+        return Source(name, name, snapshot(image))
+    except DatasetError as error:
+        return Source(name, name, None, DatasetError(f"{name}: {error}"))
 
 
 def _flattened(arguments: Iterable[Any]) -> Iterable[Any]:

@@ -24,6 +24,7 @@ class Frame:
     index: int
     seconds: float  # since the first frame
     rate: Fraction  # the video's frames a second
+    pixel_aspect: Fraction  # a pixel's width over its height, when it is displayed
 
 
 @contextmanager
@@ -51,7 +52,10 @@ def read_frames(path: Path) -> Iterator[Frame]:
             seconds = float(index / rate) if frame.time is None else frame.time
             start = seconds if start is None else start
             image = frame.to_image().rotate(frame.rotation, expand=True)
-            yield Frame(image, index, round(seconds - start, 4), rate)
+            aspect = (stream.sample_aspect_ratio or Fraction(1)) ** (
+                -1 if frame.rotation % 180 else 1
+            )
+            yield Frame(image, index, round(seconds - start, 4), rate, aspect)
 
 
 class VideoWriter:
@@ -65,6 +69,7 @@ class VideoWriter:
         self._stream.width, self._stream.height = (side + side % 2 for side in first.image.size)
         self._stream.pix_fmt = "yuv420p"
         self._stream.codec_context.time_base = _TIME_BASE
+        self._stream.codec_context.sample_aspect_ratio = first.pixel_aspect
 
     def add(self, image: Image.Image, seconds: float) -> None:
         frame = av.VideoFrame.from_image(image)

@@ -11,7 +11,7 @@ import av
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image, ImageSequence
 
 import hf_iod
 from hf_iod import DatasetError, OptionError, downloads
@@ -111,16 +111,58 @@ def test_many_pictures_give_in_order_what_each_gives_alone(experts, paths):
 def test_a_cpu_starts_on_the_next_picture_before_one_is_done(trained, paths, monkeypatch):
     detector, both = hf_iod.load(trained(), device="cpu"), threading.Barrier(2, timeout=60)
     met = []
+    detector(paths[0])
     detector.model.detector.backbone.register_forward_hook(lambda *_: met.append(both.wait()))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     hf_iod.predict(detector, paths[:2])
     assert sorted(met) == [0, 1]
 
 
-def write_video(path, images, rotation=0):
+def test_a_detectors_first_pictures_run_where_ctrl_c_reaches_them(trained, paths):
+    detector, threads = hf_iod.load(trained(), device="cpu"), []
+    backbone = detector.model.detector.backbone
+    backbone.register_forward_hook(lambda *_: threads.append(threading.current_thread()))
+    hf_iod.predict(detector, paths[:3])
+    assert threads[0] is threading.current_thread()
+
+
+def test_each_frame_of_a_pil_iterator_is_its_own_picture(detector, paths, tmp_path):
+    pages = [Image.open(path) for path in paths[:3]]
+    pages[0].save(path := tmp_path / "pages.tif", save_all=True, append_images=pages[1:])
+    with Image.open(path) as file:
+        results = hf_iod.predict(detector, ImageSequence.Iterator(file), threshold=0)
+    assert [each["detections"] for each in results] == [detector(p, threshold=0) for p in pages]
+
+
+def test_a_pil_image_keeps_its_exif_orientation(detector, paths, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.open(paths[0]).resize((128, 80)).save(path := tmp_path / "turned.jpg", exif=exif)
+    by_path, opened = hf_iod.predict(detector, path, Image.open(path), threshold=0)
+    assert opened["detections"] == by_path["detections"]
+
+
+def test_an_unreadable_pil_image_is_one_error_among_results(detector, paths, tmp_path):
+    (cut := tmp_path / "cut.jpg").write_bytes(paths[0].read_bytes()[:900])
+    with Image.open(paths[0]) as closed:
+        pass
+    results = hf_iod.predict(detector, Image.open(cut), closed, paths[0], out=tmp_path / "out")
+    assert "image-1: unreadable PIL image (image file is truncated" in results[0]["error"]
+    assert ["error" in each for each in results] == [True, True, False]
+    with pytest.raises(DatasetError, match="unreadable PIL image"):
+        detector(Image.open(cut))
+
+
+def test_unknown_objects_can_be_shown_alone(detector, paths):
+    found = detector(paths[0], threshold=0, unknown=True, classes="unknown")
+    assert {each["label"] for each in found} == {"unknown"}
+
+
+def write_video(path, images, rotation=0, pixel_aspect=1):
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", Fraction(5), {"crf": "5"})
         stream.width, stream.height = images[0].size
+        stream.codec_context.sample_aspect_ratio = Fraction(pixel_aspect)
         stream.set_display_rotation(rotation)
         for image in [*images, None]:
             container.mux(stream.encode(image and av.VideoFrame.from_image(image)))
@@ -131,7 +173,7 @@ def write_video(path, images, rotation=0):
 def test_a_video_gives_detections_by_frame_and_a_drawn_copy(detector, paths, tmp_path, rotation):
     images = [Image.open(path).resize((128, 112)) for path in paths[:6]]
     stored = [image.rotate(-rotation, expand=True) for image in images]
-    video = write_video(tmp_path / "clip.mp4", stored, rotation)
+    video = write_video(tmp_path / "clip.mp4", stored, rotation, pixel_aspect=2)
     results = hf_iod.predict(detector, video, out=tmp_path / "out", threshold=0.05)
     assert [(each["frame"], each["time"]) for each in results] == [(i, i / 5) for i in range(6)]
     for result, image in zip(results, images, strict=True):
@@ -139,6 +181,7 @@ def test_a_video_gives_detections_by_frame_and_a_drawn_copy(detector, paths, tmp
         assert any(each["box"] == box for each in result["detections"])
     with av.open(str(tmp_path / "out" / "clip.detections.mp4")) as container:
         frames = list(container.decode(video=0))
+        assert container.streams.video[0].sample_aspect_ratio == (0.5 if rotation else 2)
     assert [(f.width, f.height, round(f.time, 2)) for f in frames] == [
         (128, 112, i / 5) for i in range(6)
     ]
