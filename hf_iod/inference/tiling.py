@@ -21,7 +21,9 @@ FAR_LARGER = 2  # times the side of the pictures that the model was taught on
 MIN_SCORE = 0.01  # of a tile's detections, whatever the threshold
 # Tiles are used if they add this many objects each, or this many times the whole picture's.
 MIN_GAIN_A_TILE, MIN_GAIN_RATIO = 0.1, 5
-_LARGE_SHARE = 0.1  # with more of its objects larger than a tile, a picture is an ordinary scene
+# With over this share of its objects longer than this many tiles, a picture is an ordinary scene.
+# An object that filled a taught picture is one tile long, and its box here is loose.
+_LARGE_SHARE, _LARGE_TILES = 0.1, 1.25
 _MAX_TILES_A_SIDE = 12  # unless the side was asked for, or taught
 _PROBES = 4  # tiles that are tried first; if they add nothing, the others are not run
 
@@ -65,7 +67,7 @@ def detect_in_tiles(picture: Image.Image, tiling: Tiling, detect: Detect) -> Det
 
     shown = _confident(whole)
     if not tiling.is_certain and len(shown.scores):
-        if (box_size(shown.boxes_xyxy).max(1) > tiling.side).mean() > _LARGE_SHARE:
+        if (box_size(shown.boxes_xyxy).max(1) > _LARGE_TILES * tiling.side).mean() > _LARGE_SHARE:
             return whole
         probes = np.linspace(0, len(windows) - 1, 2 * _PROBES + 1, dtype=int)[1::2]
         probed = joined([windows[i] for i in dict.fromkeys(probes)])

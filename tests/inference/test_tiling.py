@@ -128,6 +128,17 @@ def test_tiles_do_not_overrule_the_whole_picture_on_an_object_that_is_larger_tha
     assert (list(found.labels), found.views) == (["sofa"], 1)
 
 
+@pytest.mark.parametrize(("length", "is_tiled"), [(550, True), (900, False)])
+def test_only_an_object_that_is_far_larger_than_a_tile_marks_an_ordinary_scene(length, is_tiled):
+    def detect(images):
+        for image in images:
+            box = [0, 0, length, 300] if image.width == 2000 else [200, 200, 260, 260]
+            yield Detections.of(["a"], [0.9], [box])
+
+    found = detect_in_tiles(Image.new("L", (2000, 2000)), Tiling(500, False), detect)
+    assert (found.views > 1) == is_tiled
+
+
 def test_score_counts_the_tiles_that_predict_reports():
     boxes = tuple(Box("a", 20 * index, 0, 10, 10) for index in range(200))
     found = Detections.of(["a"] * 200, np.linspace(1, 0.6, 200), [box.xyxy for box in boxes])
