@@ -82,12 +82,21 @@ def detect_in_tiles(picture: Image.Image, tiling: Tiling, detect: Detect) -> Det
     new = _new_objects(parts, shown, tiling.side)
     gain = _sure_objects(new.scores) - _sure_objects(shown.scores[is_lost])
     if tiling.is_certain or gain > MIN_GAIN_A_TILE * len(windows):
-        return of_tiles(_with_large_objects(parts, whole, tiling.side))
+        found = _with_large_objects(parts, whole, tiling.side)
+        # What only the whole picture shows stays in the ranking, under the default threshold.
+        rest = _not_among(whole.select(whole.scores > MIN_SCORE), found)
+        rest = replace(rest, scores=rest.scores * DEFAULT_THRESHOLD)
+        return of_tiles(Detections.joined([found, rest]))
     if gain <= MIN_GAIN_RATIO * _sure_objects(shown.scores):
         return whole
     # It may still be an ordinary scene, so the few new objects only join the others.
-    is_same = box_iou(whole.boxes_xyxy, new.boxes_xyxy).max(1, initial=0) > 0.5
-    return of_tiles(Detections.joined([whole.select(~is_same), new]))
+    return of_tiles(Detections.joined([_not_among(whole, new), new]))
+
+
+def _not_among(found: Detections, others: Detections) -> Detections:
+    """Those that are not the same object, with the same label, as one of the `others`."""
+    is_same = box_iou(found.boxes_xyxy, others.boxes_xyxy) > 0.5
+    return found.select(~(is_same & (found.labels[:, None] == others.labels)).any(1))
 
 
 def _new_objects(parts: Detections, shown: Detections, side: int) -> Detections:

@@ -139,6 +139,20 @@ def test_only_an_object_that_is_far_larger_than_a_tile_marks_an_ordinary_scene(l
     assert (found.views > 1) == is_tiled
 
 
+@pytest.mark.parametrize("is_certain", [True, False])
+def test_what_only_the_whole_picture_shows_stays_in_the_ranking(is_certain):
+    def detect(images):
+        for image in images:
+            label, score = ("puffin", 0.4) if image.width == 2000 else ("shark", 0.6)
+            count = int(image.getpixel((20, 20)) == 255)
+            yield Detections.of([label] * count, [score] * count, [[10, 10, 90, 90]] * count)
+
+    picture = Image.new("L", (2000, 2000))
+    picture.putpixel((20, 20), 255)
+    found = detect_in_tiles(picture, Tiling(500, is_certain), detect)
+    assert list(found.labels) == ["shark", "puffin"]
+
+
 def test_score_counts_the_tiles_that_predict_reports():
     boxes = tuple(Box("a", 20 * index, 0, 10, 10) for index in range(200))
     found = Detections.of(["a"] * 200, np.linspace(1, 0.6, 200), [box.xyxy for box in boxes])
