@@ -48,13 +48,12 @@ def count_frames(path: Path) -> int:
 def read_frames(path: Path) -> Iterator[Frame]:
     with _opened(path) as stream:
         rate, start = stream.guessed_rate or Fraction(_USUAL_RATE), None
+        stored_aspect = stream.sample_aspect_ratio or Fraction(1)
         for index, frame in enumerate(stream.container.decode(stream)):
             seconds = float(index / rate) if frame.time is None else frame.time
             start = seconds if start is None else start
             image = frame.to_image().rotate(frame.rotation, expand=True)
-            aspect = (stream.sample_aspect_ratio or Fraction(1)) ** (
-                -1 if frame.rotation % 180 else 1
-            )
+            aspect = 1 / stored_aspect if frame.rotation % 180 else stored_aspect
             yield Frame(image, index, round(seconds - start, 4), rate, aspect)
 
 
