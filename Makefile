@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 export DATA
 
-.PHONY: run test test-lowest lint space
+.PHONY: run test test-quick test-install test-lowest lint space
 
 run: .venv/installed
 	$(BIN)/python examples/quickstart.py "$$DATA"
 
 test: .venv/installed
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-quick: .venv/installed
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not slow"
+
+test-install: .venv/installed
+	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/fresh-install
 
 # The same tests, with each dependency at its lower bound.
 test-lowest: .venv/installed
@@ -31,5 +37,6 @@ space:
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
 	touch $@

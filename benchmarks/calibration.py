@@ -7,13 +7,13 @@ import numpy as np
 
 from hf_iod.allocator import tune_allocator
 from hf_iod.data.reading import read_corpus
-from hf_iod.experiments.evaluation import detect_all, scores_of, store_for
-from hf_iod.experiments.unseen import samples_to_score
+from hf_iod.learning.evaluation import detect_all, scores_of
+from hf_iod.learning.unseen import samples_to_score
 from hf_iod.methods.auto import open_model
 from hf_iod.metrics import voc
 from hf_iod.metrics.scores import mean_ap
-from hf_iod.options import DEFAULT_THRESHOLD, RunOptions
-from hf_iod.training.run import learning_run
+from hf_iod.options import DEFAULT_THRESHOLD
+from hf_iod.training.run import plain_run
 
 
 def f1_at(curves: list[voc.Curve], threshold: float) -> float:
@@ -27,15 +27,13 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--revision")
-    parser.add_argument("--cache-dir")
     args = parser.parse_args()
     tune_allocator()
     corpus = read_corpus(args.data)
     for folder in args.models:
         model = open_model(folder, args.revision)
         samples = samples_to_score(corpus, None, model.history)
-        with learning_run(folder, RunOptions(cache_dir=args.cache_dir, cache_gb=100)) as run:
-            detections = detect_all(model, store_for(model, run), samples, unknown=False)
+        detections = detect_all(model, plain_run(), samples, unknown=False)
         objects, classes = [s.boxes for s in samples], list(model.state.columns)
         curves = list(voc.curves(detections, objects, classes).values())
         best, threshold = max((f1_at(curves, t), t) for t in np.arange(0.05, 1, 0.05))

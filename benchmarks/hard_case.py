@@ -17,11 +17,12 @@ from hf_iod.data.reading import read_corpus
 from hf_iod.data.records import Corpus, Sample
 from hf_iod.data.splits import partition, subsample
 from hf_iod.detections import Detections
-from hf_iod.experiments.evaluation import detect_all, store_for
+from hf_iod.learning.evaluation import detect_all
 from hf_iod.methods.auto import open_model
 from hf_iod.metrics.voc import boxes_xyxy_of
-from hf_iod.options import DEFAULT_THRESHOLD, RunOptions
-from hf_iod.training.run import learning_run
+from hf_iod.options import DEFAULT_THRESHOLD
+from hf_iod.starter import SHIPPED, Starter
+from hf_iod.training.run import plain_run
 
 NAME = "my animal"
 ANIMALS = {"bird", "cat", "cow", "dog", "horse", "sheep", "elephant", "bear", "zebra", "giraffe"}
@@ -39,20 +40,29 @@ def wrong_animals(found: Detections, sample: Sample) -> int:
     return int(((box_iou(boxes, truth) > 0.5).any(1) | (box_ioa(boxes, truth).sum(1) > 0.7)).sum())
 
 
+def without(name: str, folder: Path) -> Path:
+    """The shipped starter, with no rival of that name."""
+    starter = Starter.load(SHIPPED)
+    kept = [each != name for each in starter.about.classes]
+    starter.everyday["mean"] = starter.everyday["mean"][kept]
+    starter.about.classes = [each for each in starter.about.classes if each != name]
+    starter.save(folder)
+    return folder
+
+
 def measure(args: argparse.Namespace, name: str, images: int, home: Path) -> str:
     read = training_images_only if args.training_images else read_corpus
     parts, others = (partition(read(data), ["train"]) for data in (args.data, args.others))
     train, test = subsample(renamed(parts.train, name), images), renamed(parts.held_out, name)
     photos = [s for s in others.held_out if s.only(ANIMALS).boxes and not s.only({name}).boxes]
-    cache = {"cache_dir": args.cache_dir, "cache_gb": 100}
     corpus = Corpus("renamed", {"train": train}, [NAME])
-    hf_iod.learn(corpus, home, keep_base_classes=True, holdout=0, **cache)
+    starter = without(name, home / "starter") if args.leave_out else None
+    hf_iod.learn(corpus, home / "model", keep_base_classes=True, holdout=0, starter=starter)
     model, sets = (
-        open_model(home),
+        open_model(home / "model"),
         (subsample(photos, 100), subsample(train, 30), subsample(test, 30)),
     )
-    with learning_run(home, RunOptions(**cache)) as run:
-        ranked = [detect_all(model, store_for(model, run), each, unknown=False) for each in sets]
+    ranked = [detect_all(model, plain_run(), each, unknown=False) for each in sets]
     on_others, on_train, on_test = (
         [found.select(found.scores > DEFAULT_THRESHOLD) for found in each] for each in ranked
     )
@@ -79,7 +89,7 @@ def main() -> None:
     parser.add_argument("--classes", nargs="+", required=True)
     parser.add_argument("--images", nargs="+", type=int, default=[10, 1000])
     parser.add_argument("--training-images", action="store_true", help="for choosing settings")
-    parser.add_argument("--cache-dir")
+    parser.add_argument("--leave-out", action="store_true", help="of the everyday rivals")
     args = parser.parse_args()
     tune_allocator()
     for name in args.classes:

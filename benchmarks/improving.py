@@ -14,11 +14,10 @@ from hf_iod.allocator import tune_allocator
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.records import Corpus, Sample
 from hf_iod.data.splits import partition
-from hf_iod.experiments.evaluation import detect_all, scores_of, store_for
 from hf_iod.experiments.plans import task_images
+from hf_iod.learning.evaluation import detect_all, scores_of
 from hf_iod.methods.auto import open_model
-from hf_iod.options import RunOptions
-from hf_iod.training.run import learning_run
+from hf_iod.training.run import plain_run
 
 
 class Bench:
@@ -27,31 +26,41 @@ class Bench:
         self.read = training_images_only if args.training_images else read_corpus
         self.corpus = self.read(args.data)
         parts = partition(self.corpus, ["train"])
-        self.train = random.Random(0).sample(parts.train, len(parts.train))
-        self.test, self.cache = parts.held_out, {"cache_dir": args.cache_dir, "cache_gb": 100}
+        self.train = random.Random(args.draw).sample(parts.train, len(parts.train))
+        self.test = parts.held_out
 
     def learn(self, name: str, samples: list[Sample], **options: Any) -> None:
         classes = sorted({box.name for sample in samples for box in sample.boxes})
         corpus = Corpus("subset", {"train": samples}, classes)
-        hf_iod.learn(corpus, self.home / name, holdout=0, **self.cache, **options)
+        hf_iod.learn(corpus, self.home / name, holdout=0, **options)
 
     def score(self, name: str, title: str, samples: list[Sample] | None = None) -> None:
         model, samples = open_model(self.home / name), samples or self.test
-        with learning_run(self.home / name, RunOptions(**self.cache)) as run:
-            scores = scores_of(
-                model, detect_all(model, store_for(model, run), samples, False), samples
-            )
+        found = detect_all(model, plain_run(), samples, False)
+        scores, coco = (scores_of(model, found, samples, ap) for ap in ("voc", "coco"))
         by_class = ", ".join(f"{label} {ap:.1f}" for label, ap in scores["per_class"].items())
         print(
-            f"{title}: AP50 {scores['map50']:.1f} on {len(samples)} images ({by_class})", flush=True
+            f"{title}: COCO AP {coco['map']:.1f}, AP50 {scores['map50']:.1f} "
+            f"on {len(samples)} images ({by_class})",
+            flush=True,
         )
 
+    def _five_each(self) -> list[Sample]:
+        chosen: list[Sample] = []
+        for name in self.corpus.classes:
+            chosen += [s for s in self.train if s.only({name}).boxes and s not in chosen][:5]
+        return chosen
+
     def few(self) -> None:
-        with_class = (
-            [s for s in self.train if s.only({name}).boxes] for name in self.corpus.classes
-        )
-        self.learn("few", list(dict.fromkeys(s for each in with_class for s in each[:5])))
+        self.learn("few", self._five_each())
         self.score("few", "5 images a class")
+
+    def unlabelled(self) -> None:
+        (pool := self.home / "pool").mkdir()
+        for sample in self.train:
+            shutil.copy(sample.image, pool)
+        self.learn("unlabelled", self._five_each(), unlabelled=pool)
+        self.score("unlabelled", "5 images a class, and the others unlabelled")
 
     def more(self) -> None:
         self.learn("more", self.train[:100])
@@ -93,10 +102,11 @@ class Bench:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("rows", nargs="+", choices=["few", "more", "scene", "merge"])
+    parser.add_argument("rows", nargs="+", choices=["few", "unlabelled", "more", "scene", "merge"])
     parser.add_argument("--model", help="a benchmark's model on DATA, for `scene` and `merge`")
-    for name in ("--update", "--other", "--other-class", "--cache-dir"):
+    for name in ("--update", "--other", "--other-class"):
         parser.add_argument(name)
+    parser.add_argument("--draw", type=int, default=0, help="the seed of the images' order")
     parser.add_argument("--training-images", action="store_true", help="for choosing settings")
     args = parser.parse_args()
     tune_allocator()

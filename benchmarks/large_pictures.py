@@ -1,7 +1,4 @@
-"""Large pictures: mosaics of 4 x 4 held-out images, and single ones enlarged as much.
-
-Tiling should keep the first near the AP of the images one by one, and leave the second alone.
-"""
+"""Large pictures: mosaics of 4 x 4 held-out images, beside the same images one by one."""
 
 import argparse
 import random
@@ -39,25 +36,12 @@ def mosaics(samples: list[Sample], folder: Path) -> list[Sample]:
     return results
 
 
-def enlarged(samples: list[Sample], folder: Path) -> list[Sample]:
-    folder.mkdir(parents=True, exist_ok=True)
-    results = []
-    for index, sample in enumerate(samples):
-        size_wh = GRID * sample.size_wh[0], GRID * sample.size_wh[1]
-        load_image(sample.image).resize(size_wh).save(path := folder / f"{index}.jpg", quality=95)
-        boxes = (
-            Box(b.name, *(GRID * v for v in b[1:5]), b.difficult, b.crowd) for b in sample.boxes
-        )
-        results.append(Sample(path, size_wh, tuple(boxes)))
-    return results
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("model", help="a model of DATA; if there is none, one is taught on mosaics")
     parser.add_argument("--mosaics", type=int, default=6)
-    parser.add_argument("--photos", type=int, default=48)
+    parser.add_argument("--tile", default="auto", help="for a model that was not taught on tiles")
     parser.add_argument("--image-size", type=int)
     parser.add_argument("--training-images", action="store_true", help="for choosing settings")
     args = parser.parse_args()
@@ -86,11 +70,8 @@ def main() -> None:
         if members := test[: args.mosaics * GRID**2]:
             report("images", members, "off")
             large = mosaics(members, Path(home, "mosaics"))
-            for tile in ("off", "auto"):
+            for tile in ("off", args.tile):
                 report("mosaics", large, tile)
-        if photos := enlarged(test[: args.photos], Path(home, "photos")):
-            for tile in ("off", "auto"):
-                report("enlarged images", photos, tile)
 
 
 if __name__ == "__main__":

@@ -15,9 +15,9 @@ from hf_iod.data.reading import read_corpus
 from hf_iod.data.records import Sample
 from hf_iod.detections import UNKNOWN, Detections
 from hf_iod.display.tables import figure, table
-from hf_iod.experiments.evaluation import store_for
-from hf_iod.experiments.unseen import samples_to_score
 from hf_iod.inference.predictor import named
+from hf_iod.learning.evaluation import store_for
+from hf_iod.learning.unseen import samples_to_score
 from hf_iod.methods.auto import open_model
 from hf_iod.metrics.scores import score_detections
 from hf_iod.metrics.voc import boxes_xyxy_of
@@ -26,8 +26,7 @@ from hf_iod.modeling.features import Features
 from hf_iod.modeling.logits import ABSENT
 from hf_iod.modeling.outputs import IncrementalOutput
 from hf_iod.modeling.postprocess import postprocess
-from hf_iod.options import RunOptions
-from hf_iod.training.run import learning_run
+from hf_iod.training.run import plain_run
 
 KEYS = ["map50", "u_recall", "unknown_ap", "wi", "a_ose"]
 
@@ -66,14 +65,13 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("data")
     parser.add_argument("--revision", default="task-1")
-    parser.add_argument("--cache-dir")
     args = parser.parse_args()
     model = open_model(args.model, args.revision)
     samples = samples_to_score(read_corpus(args.data), None, model.history)
     known = model.history.manifest.classes
 
     def read(sample: Sample, features: Features) -> list[list[Detections]]:
-        output = model.detect(features, unknown=True)
+        output = model(features.pixel_values, unknown=True)
         ways = [(output, False), (output, True), (with_base_boxes(model, features, output), True)]
         return [
             [
@@ -85,10 +83,7 @@ def main() -> None:
             for each, flag in ways
         ]
 
-    with learning_run(
-        args.model / "open-world", RunOptions(cache_dir=args.cache_dir, cache_gb=100)
-    ) as run:
-        results = store_for(model, run).map(read, samples, "evaluating")
+    results = store_for(model, plain_run()).map(read, samples, "evaluating")
     rows = [["", *KEYS, "shown", "% real", "% of unknowns"]]
     for way, name in enumerate(["no unknowns", model.history.manifest.method, "the base's boxes"]):
         ranked, shown = ([result[way][i] for result in results] for i in (0, 1))

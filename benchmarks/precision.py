@@ -1,16 +1,14 @@
 """What a CPU precision does to a trained model's AP50."""
 
 import argparse
-import tempfile
-from pathlib import Path
 
 from hf_iod.allocator import tune_allocator
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.splits import partition, subsample
-from hf_iod.experiments.evaluation import detect_all, scores_of, store_for
+from hf_iod.learning.evaluation import detect_all, scores_of
 from hf_iod.methods.auto import open_model
 from hf_iod.options import RunOptions
-from hf_iod.training.run import learning_run
+from hf_iod.training.run import plain_run
 
 
 def main() -> None:
@@ -19,15 +17,12 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("precisions", nargs="+", choices=["float32", "auto", "int8"])
     parser.add_argument("--images", type=int, default=1000)
-    parser.add_argument("--cache-dir", help="features are only read from it")
     args = parser.parse_args()
     tune_allocator()
     samples = subsample(partition(read_corpus(args.data), ["train"]).held_out, args.images)
     for precision in args.precisions:
         model = open_model(args.model)
-        options = RunOptions(cache_gb=0, cache_dir=args.cache_dir, precision=precision)
-        with tempfile.TemporaryDirectory() as home, learning_run(Path(home), options) as run:
-            found = detect_all(model, store_for(model, run), samples, unknown=False)
+        found = detect_all(model, plain_run(RunOptions(precision=precision)), samples, False)
         ap50 = scores_of(model, found, samples)["map50"]
         print(f"{precision}: AP50 {ap50:.2f} on {len(samples)} images", flush=True)
 

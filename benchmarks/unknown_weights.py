@@ -18,29 +18,27 @@ from hf_iod.boxes import box_iou, cxcywh_to_xyxy
 from hf_iod.data.records import Box
 from hf_iod.detections import UNKNOWN, Detections
 from hf_iod.display.tables import figure, table
-from hf_iod.experiments.evaluation import store_for
+from hf_iod.inference.predictor import Predictor
 from hf_iod.methods.append_only import unknowns
 from hf_iod.methods.auto import open_model
 from hf_iod.metrics.scores import score_detections
-from hf_iod.options import RunOptions
 from hf_iod.training.batches import normalized_boxes
-from hf_iod.training.run import learning_run
 
 Image = tuple[Tensor, dict[str, Tensor], Tensor]  # candidate boxes, their signals, unknown objects
 BOXES_FITTED = 25  # an image's likeliest objects
 
 
 @torch.no_grad()
-def collect(folder: Path, data: str, cache_dir: str | None) -> list[Image]:
+def collect(folder: Path, data: str) -> list[Image]:
     model, corpus, images = open_model(folder, "task-1"), training_images_only(data), []
     others = set(corpus.classes) - set(model.state.columns)
-    with learning_run(folder / "unknowns", RunOptions(cache_dir=cache_dir, cache_gb=100)) as run:
-        for sample, features in store_for(model, run).stream(corpus.splits["test"], "detecting"):
-            with patch.object(unknowns, "signals", wraps=unknowns.signals) as spy:
-                model.detect(features, unknown=True)
-            queries, chosen, _ = spy.call_args.args
-            truth = cxcywh_to_xyxy(normalized_boxes(sample.only(others)))
-            images.append((queries.boxes[chosen], unknowns.signals(*spy.call_args.args), truth))
+    detector = Predictor(model)
+    for sample in corpus.splits["test"]:
+        with patch.object(unknowns, "signals", wraps=unknowns.signals) as spy:
+            detector(sample.image, unknown=True)
+        queries, chosen, _ = spy.call_args.args
+        truth = cxcywh_to_xyxy(normalized_boxes(sample.only(others)))
+        images.append((queries.boxes[chosen], unknowns.signals(*spy.call_args.args), truth))
     return images
 
 
@@ -82,10 +80,9 @@ def report(datasets: list[list[Image]], titles: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pairs", nargs="+", metavar="MODEL DATA")
-    parser.add_argument("--cache-dir")
     args = parser.parse_args()
     pairs = list(zip(args.pairs[::2], args.pairs[1::2], strict=True))
-    datasets = [collect(Path(model), data, args.cache_dir) for model, data in pairs]
+    datasets = [collect(Path(model), data) for model, data in pairs]
     report(datasets, [Path(data).name for _, data in pairs])
 
 

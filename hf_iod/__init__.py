@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from hf_iod.data.reading import read_dataset
     from hf_iod.webapp.demo import demo
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "DatasetError",
     "HfIodError",

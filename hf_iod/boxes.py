@@ -36,9 +36,9 @@ def box_area(boxes_xyxy: Boxes) -> Boxes:
 
 
 def box_iou(first_xyxy: Boxes, second_xyxy: Boxes) -> Boxes:
-    """[N, M]: intersection over union. It is 0 for boxes of no area."""
+    """[..., N, M]: intersection over union. It is 0 for boxes of no area."""
     shared = _intersection(first_xyxy, second_xyxy)
-    union = box_area(first_xyxy)[:, None] + box_area(second_xyxy) - shared
+    union = box_area(first_xyxy)[..., None] + box_area(second_xyxy)[..., None, :] - shared
     return shared / union.clip(min=1e-12)
 
 
@@ -49,8 +49,8 @@ def box_ioa(first_xyxy: Boxes, second_xyxy: Boxes) -> Boxes:
 
 def _intersection(first: Boxes, second: Boxes) -> Boxes:
     width, height = (
-        first[:, None, axis + 2].clip(max=second[:, axis + 2])
-        - first[:, None, axis].clip(min=second[:, axis])
+        first[..., None, axis + 2].clip(max=second[..., None, :, axis + 2])
+        - first[..., None, axis].clip(min=second[..., None, :, axis])
         for axis in (0, 1)
     )
     return width.clip(min=0) * height.clip(min=0)

@@ -5,6 +5,7 @@ import atexit
 import gc
 import io
 import json
+import os
 import re
 import sys
 import warnings
@@ -120,6 +121,8 @@ _COMMON: tuple[str, ...] = (
     "classes",
     "update",
     "keep_base_classes",
+    "effort",
+    "unlabelled",
     "adapt",
     "image_size",
     "holdout",
@@ -140,11 +143,18 @@ def run_as_process() -> int:
     tune_allocator()
     # Full collections over the libraries' objects cost a second on import, and another on exit.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # we have a limit of our own
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a class name's script
         sys.stdout.reconfigure(errors="backslashreplace")
     return main()
+
+
+def _skip_last_collection() -> None:
+    """Triton, which PyTorch imports, would then list its objects as leaks on standard error."""
+    gc.freeze()
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -273,6 +283,8 @@ def _add_options(parser: Any, fields: Iterable[tuple[str, FieldInfo]]) -> None:
             settings["metavar"] = "|".join(get_args(field.annotation))
         else:
             settings["metavar"] = name.rstrip("_").split("_")[-1].upper()
+        if field.json_schema_extra == {"repeats": True}:
+            settings["action"] = "append"
         parser.add_argument(flag_of(name), dest=name, default=None, **settings)
         if field.default is False:  # to undo a config file's `true`
             undo = {"action": "store_false", "help": argparse.SUPPRESS}

@@ -28,6 +28,7 @@ ImageSource = Path | Callable[[], bytes]
 
 _LARGE_PIXELS = 20_000_000
 _LARGE_IMAGE_LOCK = threading.RLock()  # threads decode large images one at a time, to bound memory
+_PIL_IMAGE_LOCK = threading.Lock()  # Pillow decodes on first use, from a file that threads share
 
 
 def _stream(source: ImageSource) -> BinaryIO:
@@ -133,7 +134,8 @@ def snapshot(image: Image.Image) -> Image.Image:
 @contextmanager
 def _reading_pil_image() -> Iterator[None]:
     try:
-        yield
+        with _PIL_IMAGE_LOCK:
+            yield
     except (*_DECODING_ERRORS, AssertionError) as error:  # Pillow asserts that its file is open
         cause = "its file is closed" if isinstance(error, AssertionError) else first_line(error)
         raise DatasetError(f"unreadable PIL image ({cause})") from None

@@ -1,7 +1,8 @@
 """Options, declared once for Python, the shell and YAML files. Quick to import."""
 
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -13,9 +14,22 @@ DEFAULT_THRESHOLD = 0.5
 
 
 def split_commas(value: Any) -> Any:
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return value
+    """A repeated option is a list, each of whose entries may have commas."""
+    entries = [value] if isinstance(value, str) else value
+    if not (isinstance(entries, list) and all(isinstance(entry, str) for entry in entries)):
+        return value
+    return [part.strip() for entry in entries for part in entry.split(",") if part.strip()]
+
+
+def as_entries(value: Any) -> Any:
+    """Unsplit, until the classes are known: a name may have a comma in it."""
+    return ([value] if isinstance(value, str) else value) if split_commas(value) else []
+
+
+def names_in(entries: Sequence[str] | None, known: Collection[str]) -> list[str]:
+    """An entry is one name if there is such a class, and else a list with commas."""
+    parts = ([entry] if entry in known else split_commas(entry) for entry in entries or ())
+    return list(dict.fromkeys(name for names in parts for name in names))
 
 
 def _path_text(value: Any) -> Any:
@@ -23,12 +37,14 @@ def _path_text(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(split_commas), Field(min_length=1)]
+ClassNames = Annotated[list[str], BeforeValidator(as_entries), Field(min_length=1)]
 Location = Annotated[str, BeforeValidator(_path_text)]
 ApKind = Literal["voc", "voc07", "coco"]
 
 
-def option(default: Any, description: str, **limits: Any) -> Any:
-    return Field(default, description=description, **limits)
+def option(default: Any, description: str, repeats: bool = False, **limits: Any) -> Any:
+    """If it `repeats`, it may be given several times in the shell, and its values add up."""
+    return Field(default, description=description, json_schema_extra={"repeats": repeats}, **limits)
 
 
 def flag_of(name: str) -> str:
@@ -82,15 +98,22 @@ class DeviceOptions(Options):
     )
 
 
-def _tile(value: Any) -> Any:
-    if value in ("auto", "off") or (str(value).isdecimal() and int(value) >= 32):
-        return value
-    raise ValueError("write auto, off, or a tile's side in pixels, from 32")
+def _pixels(*words: str, most: float = math.inf) -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        if value in words or (str(value).isdecimal() and 32 <= int(value) <= most):
+            return value
+        limit = f" to {most}" if most < math.inf else ""
+        raise ValueError(f"write {', '.join(words)}, or a side in pixels, from 32{limit}")
+
+    return check
+
+
+ImageSize = Annotated[Literal["auto"] | int, BeforeValidator(_pixels("auto", most=4096))]
 
 
 class TileOptions(Options):
-    tile: Annotated[Literal["auto", "off"] | int, BeforeValidator(_tile)] = option(
-        "auto", "cut large pictures into tiles: auto, off, or a tile's side in pixels"
+    tile: Annotated[Literal["auto", "off"] | int, BeforeValidator(_pixels("auto", "off"))] = option(
+        "auto", "a tile's side in pixels, or off; auto tiles for classes that are taught on tiles"
     )
 
 
@@ -103,7 +126,9 @@ class RunOptions(DeviceOptions):
     mixed_precision: Literal["auto", "no", "bf16", "fp16"] = option(
         "auto", "precision of training; auto is bf16 on a GPU that has it"
     )
-    report_to: Names | None = option(None, "Accelerate's trackers, such as tensorboard or wandb")
+    report_to: Names | None = option(
+        None, "Accelerate's trackers, such as tensorboard or wandb", True
+    )
     logging_dir: Location = option("runs/logs", "where trackers write")
     cache_gb: float = option(40, "size limit of the feature cache on disk", ge=0)
     cache_dir: Location | None = option(None, "keep the feature cache here, for later runs")
@@ -116,12 +141,14 @@ class LearnOptions(DataOptions, RunOptions, TileOptions):
     unrecorded: ClassVar[tuple[str, ...]] = ()  # may hold a path, so the model does not store them
     independent_tasks: ClassVar[bool] = False  # so classes can be updated, merged, or the base's
 
-    classes: Names | None = option(None, "classes to learn (default: all that are new)")
-    update: Names | None = option(None, "known classes to improve with these images, or 'all'")
+    classes: ClassNames | None = option(None, "classes to learn (default: all that are new)", True)
+    update: ClassNames | None = option(
+        None, "known classes to improve with these images, or 'all'", True
+    )
     method: str | None = option(None, "how tasks are learned: the default, or one of those below")
     base: Location = option(DEFAULT_BASE, "the pretrained detector: a Hub id or a folder")
     keep_base_classes: bool = option(False, "also detect the classes that the base was trained on")
-    train_split: Names = option(["train"], "splits to learn from")
+    train_split: Names = option(["train"], "splits to learn from", True)
     holdout: float | None = option(
         None,
         "share of the training images to keep for scoring; 0 trains on all (default: 0.2 if the "
@@ -131,8 +158,10 @@ class LearnOptions(DataOptions, RunOptions, TileOptions):
     )
     from_: Location | None = option(None, "start the folder from this model or Hub id")
     revision: str | None = option(None, "the revision of --from (default: its latest)")
-    image_size: int | None = option(
-        None, "longest side in pixels (default: 640; 1333 for Deformable DETR)", ge=32, le=4096
+    image_size: ImageSize | None = option(
+        None,
+        "longest side in pixels, or auto to choose from the pictures and objects (default: as the "
+        "model's last task was given, or auto)",
     )
     seed: int = option(0, "seed of everything random", ge=0, lt=2**32)
     push_to_hub: str | None = option(None, "publish each task to this Hub repo")

@@ -34,6 +34,7 @@ assert accelerator.mixed_precision == "bf16"
 """
 
 
+@pytest.mark.slow
 def test_a_script_called_hf_iod_with_its_own_accelerator(experts, shapes, base, tmp_path):
     (tmp_path / "hf-iod.py").write_text(HOST)
     run(sys.executable, "hf-iod.py", experts, shapes, base, cwd=tmp_path)

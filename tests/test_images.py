@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
@@ -38,3 +40,13 @@ def test_inspect_predict_and_the_pipeline_see_a_12_bit_image_alike(model, shapes
     for source in (str(deep), Image.open(deep)):
         best = pipeline("object-detection", model=str(model))(source, threshold=0)[0]
         assert best["score"] == pytest.approx(found["detections"][0]["score"])
+
+
+def test_threads_share_an_image_that_is_not_decoded_yet(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(900, 900, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "a.png", compress_level=1)
+    for _ in range(3):
+        with Image.open(tmp_path / "a.png") as image, ThreadPoolExecutor(8) as pool:
+            assert all(
+                (np.asarray(each) == pixels).all() for each in pool.map(load_image, [image] * 8)
+            )

@@ -8,8 +8,8 @@ from hf_iod.commands.common import PathLike
 from hf_iod.commands.options import AnalyzeOptions
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.splits import subsample
-from hf_iod.experiments.unseen import samples_to_score
 from hf_iod.hub.loading import open_history
+from hf_iod.learning.unseen import samples_to_score
 from hf_iod.options import RunOptions
 from hf_iod.output_files import OutputFolder
 

@@ -13,9 +13,9 @@ from hf_iod.experiments.options import BenchmarkOptions
 from hf_iod.experiments.plans import merged, split_classes
 from hf_iod.experiments.protocols import make_plan
 from hf_iod.experiments.results import Results, mean_results
-from hf_iod.experiments.start import Start, find_start
 from hf_iod.hub.folder import holds_model
-from hf_iod.options import name_of
+from hf_iod.learning.start import Start, find_start
+from hf_iod.options import name_of, names_in
 from hf_iod.output_files import OutputFolder
 
 
@@ -52,7 +52,8 @@ def benchmark(*data: Any, **options: Any) -> Results:
         say(each.summary())
     if settings.classes:
         corpus = merged(corpora)
-        corpora = [replace(corpus, classes=split_classes([settings.classes], corpus.classes)[0])]
+        names = names_in(settings.classes, corpus.classes)
+        corpora = [replace(corpus, classes=split_classes([names], corpus.classes)[0])]
     plan = make_plan(
         corpora, own, settings.train_split if "train_split" in given else None, settings.holdout
     )

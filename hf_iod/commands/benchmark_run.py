@@ -17,13 +17,13 @@ from hf_iod.data.splits import subsample
 from hf_iod.display.benchmark_report import BATCH, RESULTS, SETTINGS, write_results
 from hf_iod.display.pictures import labels_sheet
 from hf_iod.errors import OptionError
-from hf_iod.experiments.evaluation import retention_caveat
 from hf_iod.experiments.plans import Plan
 from hf_iod.experiments.results import Results, results_of
-from hf_iod.experiments.start import Start
-from hf_iod.experiments.tasks import Evaluation, TaskPlan, TaskRunner
-from hf_iod.experiments.unseen import ImageDigests, unseen
 from hf_iod.hub.manifest import Task
+from hf_iod.learning.evaluation import retention_caveat
+from hf_iod.learning.start import Start
+from hf_iod.learning.tasks import Evaluation, TaskPlan, TaskRunner
+from hf_iod.learning.unseen import ImageDigests, unseen
 from hf_iod.output_files import OutputFolder
 from hf_iod.training.run import learning_run
 
@@ -96,7 +96,6 @@ def _describe(runner: TaskRunner, plan: Plan, out: OutputFolder, described: dict
         "ap": plan.ap,
         "unknown": plan.unknown,
         "train_split": plan.train_splits,
-        "image_size": runner.store.input_format.longest_side,
     }
     text = yaml.safe_dump(
         {k: v for k, v in settings.items() if v is not None}, allow_unicode=True, sort_keys=False

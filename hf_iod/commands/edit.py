@@ -12,6 +12,7 @@ from hf_iod.errors import OptionError, suggestion
 from hf_iod.hub.folder import exclusive_use, save_history
 from hf_iod.hub.loading import read_history
 from hf_iod.hub.manifest import Task
+from hf_iod.options import names_in, split_commas
 
 
 def edit(model: PathLike, **options: Any) -> dict[str, Any]:
@@ -22,11 +23,11 @@ def edit(model: PathLike, **options: Any) -> dict[str, Any]:
     with exclusive_use(folder):
         history = read_history(folder)
         start = history.manifest.until(settings.revert, folder)
-        dropped = [_known(name, start.classes) for name in settings.drop or ()]
+        dropped = [_known(name, start.classes) for name in names_in(settings.drop, start.classes)]
         kept = [name for name in start.classes if name not in dropped]
         if not kept:
             raise OptionError("--drop would leave the model with no class.")
-        renamed = _checked_renames(settings.rename or {}, kept)
+        renamed = _checked_renames(_pairs(settings.rename or {}, kept), kept)
         reverts_to = len(start.tasks) if settings.revert else None
         history = history.extended(
             Task(reverts_to=reverts_to, dropped=dropped, renamed=renamed), {}
@@ -42,6 +43,23 @@ def _known(name: str, classes: list[str]) -> str:
         if spelling in classes:
             return spelling
     raise OptionError(f"The model has no class '{name}'.{suggestion(name, classes)}")
+
+
+def _pairs(asked: dict[str, str] | list[str], classes: list[str]) -> dict[str, str]:
+    """An entry is `old=new,old2=new2`; or one pair, whose names may have `,` and `=` in them."""
+    if isinstance(asked, dict):
+        return asked
+    pairs = []
+    for entry in asked:
+        several = [part.split("=") for part in split_commas(entry)]
+        whole = [name for name in classes if entry.startswith(f"{name}=")]
+        is_plain = all(len(pair) == 2 for pair in several)
+        if whole and not (is_plain and several[0][0].strip() == max(whole, key=len)):
+            several = [[old := max(whole, key=len), entry[len(old) + 1 :]]]
+        pairs += [[side.strip() for side in pair] for pair in several]
+    if any(len(pair) != 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
+        raise OptionError(f"--rename {' '.join(asked)}: write old=new, with each old name once.")
+    return dict(pairs)
 
 
 def _checked_renames(asked: dict[str, str], classes: list[str]) -> dict[str, str]:

@@ -10,8 +10,9 @@ from hf_iod.data.checker import require_same_spelling
 from hf_iod.data.prediction_files import require_human_labels
 from hf_iod.data.reading import read_corpus
 from hf_iod.errors import DatasetError
-from hf_iod.experiments.unseen import samples_to_score
 from hf_iod.hub.loading import open_history
+from hf_iod.learning.class_choice import in_present_names
+from hf_iod.learning.unseen import samples_to_score
 from hf_iod.metrics.error_analysis import analyse_errors
 from hf_iod.metrics.scores import Scores
 from hf_iod.options import RunOptions
@@ -29,6 +30,7 @@ def evaluate(model: PathLike, data: Any, **options: Any) -> Scores:
     corpus = read_corpus(data, skip_bad=settings.skip_bad, box_format=settings.box_format)
     say(corpus.summary())
     require_human_labels(corpus)
+    corpus = in_present_names(corpus, history.manifest.state())
     require_same_spelling(corpus.classes, classes)
     samples = samples_to_score(corpus, settings.split, history)
     present = {box.name for sample in samples for box in sample.boxes}
@@ -38,15 +40,13 @@ def evaluate(model: PathLike, data: Any, **options: Any) -> Scores:
         )
     # PyTorch takes seconds to import, so mistakes are reported first.
     from hf_iod.display.error_report import write_error_report
-    from hf_iod.experiments.evaluation import detect_all, retention_caveat, scores_of, store_for
+    from hf_iod.learning.evaluation import detect_all, retention_caveat, scores_of
     from hf_iod.methods.auto import model_of
     from hf_iod.training.run import plain_run
 
     run = plain_run(RunOptions(device=settings.device, precision=settings.precision))
     detector = model_of(history)
-    detections = detect_all(
-        detector, store_for(detector, run), samples, settings.unknown, settings.tile
-    )
+    detections = detect_all(detector, run, samples, settings.unknown, settings.tile)
     scores = scores_of(detector, detections, samples, settings.ap, settings.unknown)
     errors = analyse_errors(detections, [sample.boxes for sample in samples], classes)
     if errors.label_gaps:

@@ -38,7 +38,6 @@ def export(model: PathLike, out: PathLike, **options: Any) -> list[str]:
     say("Tracing the model, which takes a minute or two.")
     with folder.writing(path.name) as partial:
         export_onnx(detector, partial, settings.threshold)
-    side, on_tiles = history.manifest.taught_side()
-    advice = "It was taught on tiles, so cut" if on_tiles else "Cut far larger"
-    say(f"The export does not tile. {advice} pictures into tiles of {side} px yourself.")
+    for side in sorted({each.tile for each in history.manifest.framings if each.tile}):
+        say(f"The export does not tile. Some classes need pictures cut into tiles of {side} px.")
     return [str(path)]

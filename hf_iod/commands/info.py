@@ -18,7 +18,11 @@ def info(model: PathLike, **options: Any) -> dict[str, Any]:
         "method": manifest.method,
         "base": manifest.base.id,
         "base_classes": manifest.kept_base_classes,
-        "image_size": manifest.input_format.longest_side,
+        "image_size": max(framing.image_size for framing in manifest.framings),
+        "framings": {
+            name: manifest.framing_of(columns[-1]).model_dump(include={"image_size", "tile"})
+            for name, columns in manifest.state().columns.items()
+        },
         "bytes": sum(map(len, history.weights)),
         "changes": describe_revisions(manifest),
         "trained_in": {record.name: record.revision for record in records},

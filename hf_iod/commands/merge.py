@@ -8,11 +8,12 @@ from hf_iod.commands.options import MergeOptions
 from hf_iod.console import say
 from hf_iod.data.checker import require_same_spelling
 from hf_iod.errors import ModelError, OptionError, suggestion
-from hf_iod.experiments.class_choice import without_case_clashes
 from hf_iod.hub.folder import exclusive_use, save_history
 from hf_iod.hub.loading import open_history, read_history
 from hf_iod.hub.manifest import Manifest
+from hf_iod.learning.class_choice import without_case_clashes
 from hf_iod.methods import METHODS, method_named
+from hf_iod.options import names_in
 
 
 def merge(model: PathLike, other: PathLike, **options: Any) -> dict[str, Any]:
@@ -23,7 +24,7 @@ def merge(model: PathLike, other: PathLike, **options: Any) -> dict[str, Any]:
         history = read_history(folder)
         ours, theirs = history.manifest, source.manifest
         _require_compatible(ours, theirs)
-        names = settings.classes or theirs.classes
+        names = names_in(settings.classes, theirs.classes) or theirs.classes
         for name in (name for name in names if name not in theirs.classes):
             raise OptionError(f"'{other}' has no class '{name}'.{suggestion(name, theirs.classes)}")
         learned = [name for name in theirs.learned_classes if name in names]
@@ -54,9 +55,6 @@ def _require_compatible(ours: Manifest, theirs: Manifest) -> None:
         raise ModelError(
             f"The models have different bases: '{ours.base.id}' and '{theirs.base.id}'."
         )
-    sizes = ours.input_format.longest_side, theirs.input_format.longest_side
-    if sizes[0] != sizes[1]:
-        raise ModelError(f"The models have different image sizes: {sizes[0]} and {sizes[1]}.")
     if theirs.input_format.as_displayed and not ours.input_format.as_displayed:
         say("This model reads 16-bit and transparent images as format version 1 did.")
 

@@ -1,12 +1,13 @@
 """Options of the commands other than `learn` and `benchmark`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Literal, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import model_validator
 
 from hf_iod.inference.options import DetectOptions
 from hf_iod.options import (
     ApKind,
+    ClassNames,
     DataOptions,
     DeviceOptions,
     Location,
@@ -14,18 +15,7 @@ from hf_iod.options import (
     Options,
     TileOptions,
     option,
-    split_commas,
 )
-
-
-def _pairs(value: Any) -> Any:
-    """From `old=new,...`, or a list of such, to a dictionary."""
-    if not isinstance(items := split_commas(value), list):
-        return value
-    pairs = [[side.strip() for side in str(item).split("=", 1)] for item in items]
-    if any(len(pair) != 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
-        raise ValueError("write old=new, with each old name once")
-    return dict(pairs)
 
 
 class RevisionOptions(Options):
@@ -33,7 +23,7 @@ class RevisionOptions(Options):
 
 
 class SplitOptions(DataOptions):
-    split: Names | None = option(None, "splits to use (default: all)")
+    split: Names | None = option(None, "splits to use (default: all)", True)
 
 
 class InspectOptions(DataOptions):
@@ -70,7 +60,7 @@ class EvaluateOptions(RevisionOptions, SplitOptions, DeviceOptions, TileOptions)
 
 class ScoreOptions(SplitOptions):
     ap: ApKind = option("voc", "area under the curve, its 11-point form, or COCO's")
-    known: Names | None = option(None, "known classes; all others are scored as unknown")
+    known: ClassNames | None = option(None, "known classes; all others are scored as unknown", True)
 
 
 class AnalyzeOptions(RevisionOptions, SplitOptions, DeviceOptions):
@@ -79,21 +69,23 @@ class AnalyzeOptions(RevisionOptions, SplitOptions, DeviceOptions):
 
 
 class EditOptions(Options):
-    rename: Annotated[dict[str, str], BeforeValidator(_pairs)] | None = option(
-        None, "classes to rename, as in old=new,old2=new2"
+    rename: dict[str, str] | ClassNames | None = option(
+        None, "classes to rename, as in old=new,old2=new2", True
     )
-    drop: Names | None = option(None, "classes to remove, the base's included")
+    drop: ClassNames | None = option(None, "classes to remove, the base's included", True)
     revert: str | None = option(None, "the revision to go back to, as in task-2")
 
 
 class MergeOptions(Options):
-    classes: Names | None = option(None, "classes of OTHER to add (default: all)")
+    classes: ClassNames | None = option(None, "classes of OTHER to add (default: all)", True)
     revision: str | None = option(None, "the revision of OTHER (default: its latest)")
 
 
 class PushOptions(RevisionOptions):
     public: bool = option(False, "make a new repo public")
-    base: Names | None = option(None, "Hub ids of copies of the local bases that the model uses")
+    base: Names | None = option(
+        None, "Hub ids of copies of the local bases that the model uses", True
+    )
 
 
 class PushSpaceOptions(Options):

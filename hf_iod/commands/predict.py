@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from hf_iod.commands.load import load
 from hf_iod.commands.options import PredictOptions
 from hf_iod.console import progress, say
-from hf_iod.data.tree import HEIC, is_image, walk
-from hf_iod.display.predictions import PICTURE_SUFFIX, Item, open_writer
+from hf_iod.data.tree import images_at
+from hf_iod.display.predictions import Item, open_writer
 from hf_iod.errors import DatasetError, OptionError
 from hf_iod.hub.loading import open_history
 from hf_iod.inference.options import DetectOptions
@@ -32,7 +32,7 @@ def predict(model: Any, *sources: Any, **options: Any) -> list[Result]:
     `model` is a folder, a Hub id or a loaded model. A source that cannot be read gets an `error`
     and no detections, and the others go on.
     """
-    settings, found = PredictOptions.parse(options), expand(sources, _images_at)
+    settings, found = PredictOptions.parse(options), expand(sources, images_at)
     if not found:
         raise DatasetError(
             f"Found no image in: {', '.join(map(str, sources))}. Videos are read only by name."
@@ -83,16 +83,12 @@ def _detect(
             return item, error
 
     def readable() -> Iterator["Prepared"]:
-        is_announced = False
         for item, prepared in prefetch(prepare, _items(sources)):
             when = {"frame": item.frame.index, "time": item.frame.seconds} if item.frame else {}
             results.append({"image": item.source.name, **when})
             if isinstance(prepared, DatasetError):
                 results[-1] = _failed(results[-1], str(prepared))
             else:
-                if prepared.tiling and options.tile == "auto" and not is_announced:
-                    say("Large pictures may be searched in tiles, which takes time. See --tile.")
-                    is_announced = True
                 item.size_wh = prepared.size_wh
                 waiting.append((item, results[-1]))
                 yield prepared
@@ -120,9 +116,3 @@ def _items(sources: list[Source]) -> Iterator[Item]:
                 yield Item(source, picture_of(source.content))
         except DatasetError as error:
             yield Item(source, source.content, error=error)
-
-
-def _images_at(path: Path) -> list[Path]:
-    inside: Iterable[Path] = walk(path) if path.is_dir() else [path]
-    images = (each for each in inside if is_image(each) or each.suffix.lower() in HEIC)
-    return [each for each in images if not each.name.endswith(PICTURE_SUFFIX)]

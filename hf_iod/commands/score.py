@@ -20,6 +20,7 @@ from hf_iod.data.tree import fold, path_parts, shared_start
 from hf_iod.detections import UNKNOWN, Detections
 from hf_iod.errors import DatasetError, OptionError, suggestion
 from hf_iod.metrics.scores import Scores, score_detections
+from hf_iod.options import names_in
 
 
 def score(predictions: Any, data: Any, **options: Any) -> Scores:
@@ -30,7 +31,8 @@ def score(predictions: Any, data: Any, **options: Any) -> Scores:
     corpus = read_corpus(data, skip_bad=settings.skip_bad, box_format=settings.box_format)
     require_human_labels(corpus)
     declared = corpus.classes + corpus.unused_classes
-    known = [name for name in map(clean_name, settings.known or corpus.classes) if name != UNKNOWN]
+    asked = names_in(settings.known, declared) or corpus.classes
+    known = [name for name in map(clean_name, asked) if name != UNKNOWN]
     for name in (name for name in known if name not in declared):
         raise OptionError(f"The dataset has no class '{name}'.{suggestion(name, declared)}")
     require_same_spelling(known, {label for _, found in entries for label in found.labels})

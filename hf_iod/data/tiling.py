@@ -1,6 +1,7 @@
-"""Training on tiles, where a dataset's objects would be too small to see at the model's size."""
+"""The size that a dataset's objects need, and its tiles if they would still be too small."""
 
 import io
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -15,6 +16,8 @@ from hf_iod.images import ImageSource, load_image
 from hf_iod.tiles import Window, tile_windows
 
 MIN_OBJECT_PIXELS, MIN_OBJECT_SHARE = 12, 1 / 32  # at the model's size, and of that size
+CLEAR_OBJECT_PIXELS, ENLARGEMENT = 20, 1.25
+_MIN_IMAGE_SIZE, _SIZE_STEP = 224, 32  # what the backbones were trained at; their coarsest cell
 _MIN_ZOOM = 1.5  # tiles that magnify less are not worth their time
 _MIN_VISIBLE = 0.4  # of an object's area; a smaller part of it is neither target nor background
 _MIN_EMPTY_TILES = 32
@@ -45,6 +48,20 @@ def usual_side(samples: Sequence[Sample]) -> int:
     return round(median(max(sample.size_wh) for sample in samples))
 
 
+def image_size_for(samples: Sequence[Sample], classes: Collection[str], most: int) -> int:
+    """A little over the pictures' own size, or more if their smaller objects need it."""
+    shares = [
+        (box.w * box.h) ** 0.5 / max(sample.size_wh)
+        for sample in samples
+        for box in sample.only(classes).boxes
+        if not box.crowd
+    ]
+    wanted = max(
+        ENLARGEMENT * usual_side(samples), CLEAR_OBJECT_PIXELS / _lower_quartile(shares or [1.0])
+    )
+    return min(_SIZE_STEP * math.ceil(max(wanted, _MIN_IMAGE_SIZE) / _SIZE_STEP), most)
+
+
 def tile_side_for(
     samples: Sequence[Sample], classes: Collection[str], input_side: int
 ) -> int | None:
@@ -68,12 +85,16 @@ def tiled(
     samples: Sequence[Sample], classes: Collection[str], side: int, as_displayed: bool
 ) -> list[Sample]:
     """Every tile that has an object, and some that have none."""
-    _last_picture.cache_clear()  # a file may have changed since an earlier task
-    tiles = [tile for sample in samples for tile in _tiles_of(sample, side, as_displayed)]
+    tiles = all_tiles(samples, side, as_displayed)
     empty = [tile for tile in tiles if all(box.crowd for box in tile.only(classes).boxes)]
     count = max((len(tiles) - len(empty)) // 4, _MIN_EMPTY_TILES)
     left_out = {tile.image for tile in empty} - {tile.image for tile in subsample(empty, count)}
     return [tile for tile in tiles if tile.image not in left_out]
+
+
+def all_tiles(samples: Sequence[Sample], side: int, as_displayed: bool) -> list[Sample]:
+    _last_picture.cache_clear()  # a file may have changed since an earlier task
+    return [tile for sample in samples for tile in _tiles_of(sample, side, as_displayed)]
 
 
 def _tiles_of(sample: Sample, side: int, as_displayed: bool) -> list[Sample]:

@@ -28,6 +28,7 @@ SPLIT_WORDS = {
 }
 # What may stand beside a split's word in a folder's name, as in obj_train_data or testset.
 _FILLERS = re.compile("(obj|data|dataset|set|split|images?|imgs?|labels|annotations)$")
+PICTURE_SUFFIX = ".detections.jpg"
 HEIC = (".heic", ".heif")
 _MASK_FOLDER = re.compile("mask|segmentation|panoptic")
 
@@ -95,6 +96,13 @@ def _hides_split(folder: Path, root: Path, real: Path, real_root: Path) -> bool:
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
+
+
+def images_at(path: Path) -> list[Path]:
+    """Those in a folder, but for the ones that `predict` drew; of a file, itself if it is one."""
+    inside = walk(path) if path.is_dir() else [path]
+    images = (each for each in inside if is_image(each) or each.suffix.lower() in HEIC)
+    return [each for each in images if not each.name.endswith(PICTURE_SUFFIX)]
 
 
 def _stem(written: str) -> str:

@@ -1,18 +1,37 @@
 """The frozen backbone, made fast."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from hf_iod.detectors.runtime import FrozenNetwork
+from hf_iod.detectors.conversion import FrozenNetwork
 
 # In these, a BatchNorm that is declared right after a convolution also runs right after it.
 _FOLDABLE = ("resnet", "hgnet")
 _PROBE_SIDE = 64
+
+
+class Stages(FrozenNetwork):
+    """A run of a convolutional backbone's stages. It returns the output of those at `taps`."""
+
+    is_convolutional = True
+
+    def __init__(self, stages: Sequence[nn.Module], taps: Sequence[int], channels: int = 3) -> None:
+        super().__init__()
+        self.network, self.taps, self.input_channels = nn.ModuleList(stages), list(taps), channels
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        x, outputs = x.contiguous(memory_format=torch.channels_last), []
+        for index, stage in enumerate(self.network):
+            x = stage(x)
+            outputs += [x] * (index in self.taps)
+        return outputs
 
 
 class Backbone(FrozenNetwork):
@@ -23,9 +42,11 @@ class Backbone(FrozenNetwork):
         self.network = network
         self.channels = list(channels)[-levels:]
         self.is_convolutional = any(name in kind for name in _FOLDABLE)
+        self._parts: dict[str, Stages] = {}  # they share the network's layers
         if self.is_convolutional:
             fold_batch_norms(network)
             network.to(memory_format=torch.channels_last)
+            self._parts = self._cut_into_parts()
 
     def forward(self, pixel_values: Tensor) -> list[Tensor]:
         if self.is_convolutional:
@@ -36,12 +57,54 @@ class Backbone(FrozenNetwork):
     def allow_runtime(self, digest: str) -> None:
         if self.is_convolutional:  # attention may get adapters, or pad by the size
             super().allow_runtime(digest)
+        for name, part in self._parts.items():
+            part.digest = self.digest and f"{digest}-{name}"
+
+    @property
+    def shallow(self) -> Stages | None:
+        """The stages up to the fine map, which is the third from last."""
+        return self._parts.get("shallow")
+
+    def sensitive_part_and_rest(self) -> tuple[Stages, Stages] | None:
+        """Most of bf16's error in the last map arises before the stage of the first."""
+        return (self._parts["stem"], self._parts["rest"]) if self._parts else None
 
     @cached_property
-    @torch.no_grad()
     def strides(self) -> list[int]:
-        probe = next(self.parameters()).new_zeros(1, 3, _PROBE_SIDE, _PROBE_SIDE)
-        return [_PROBE_SIDE // level.shape[2] for level in self(probe)]
+        return [_PROBE_SIDE // level.shape[2] for level in self._probe()]
+
+    @torch.no_grad()
+    def _probe(self) -> list[Tensor]:
+        return self(next(self.parameters()).new_zeros(1, 3, _PROBE_SIDE, _PROBE_SIDE))
+
+    def _cut_into_parts(self) -> dict[str, Stages]:
+        """The stages are the outermost modules that turn one map into another."""
+        calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+
+        def record(module: nn.Module, inputs: Any, output: Any) -> None:
+            if inputs and isinstance(output, Tensor):
+                inner = set(module.modules())
+                calls[:] = [call for call in calls if call[0] not in inner]
+                calls.append((module, inputs[0], output))
+
+        hooks = [module.register_forward_hook(record) for module in self.network.modules()]
+        maps = self._probe()
+        for hook in hooks:
+            hook.remove()
+        stages, inputs, outputs = zip(*calls, strict=True)
+        places = {id(output): index for index, output in enumerate(outputs)}
+        is_chain = all(a is b for a, b in zip(inputs[1:], outputs, strict=False))
+        if not (is_chain and all(id(level) in places for level in maps)):
+            return {}
+        taps = [places[id(level)] for level in maps]
+        first, fine, last = taps[0], taps[-3], taps[-1]
+        return {
+            "shallow": Stages(stages[: fine + 1], [fine]),
+            "stem": Stages(stages[:first], [first - 1]),
+            "rest": Stages(
+                stages[first : last + 1], [tap - first for tap in taps], inputs[first].shape[1]
+            ),
+        }
 
     def attention_pattern(self, placement: str) -> str | None:
         """A pattern for the q, k or v projections, or None for a backbone without attention."""

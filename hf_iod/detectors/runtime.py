@@ -1,75 +1,77 @@
-"""Running the frozen networks: through OpenVINO on a CPU, and in PyTorch anywhere else."""
+"""Running the frozen networks: through OpenVINO on a CPU, and in PyTorch anywhere else.
+
+OpenVINO only saves time. Whatever goes wrong with it, the work goes on in PyTorch.
+"""
 
 import platform
-import sys
-import tempfile
 import threading
-import warnings
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import constants
-from torch import Tensor, nn
+from torch import Tensor
 
+from hf_iod.console import say
+from hf_iod.detectors.conversion import FrozenNetwork, converted, openvino
 from hf_iod.detectors.input_format import InputFormat
-from hf_iod.detectors.quantization import quantized
-
-MIN_PARAMETERS = 5_000_000  # converting a smaller network takes longer than it saves
-_RECIPE = 2  # part of a converted network's name on disk; raise it when their graphs change
-_EXAMPLE_SIDE = 224
+from hf_iod.errors import first_line
 
 _COMPILED: dict[tuple[str, str, int], Any] = {}
 _COMPILING = threading.Lock()
-
-
-class FrozenNetwork(nn.Module):
-    """Pixel values to a list of tensors, with no Python branch on the input's size."""
-
-    digest: str | None = None  # of the weights; without one, it always runs in PyTorch
-    is_convolutional = False
-
-    def allow_runtime(self, digest: str) -> None:
-        if sum(parameter.numel() for parameter in self.parameters()) >= MIN_PARAMETERS:
-            self.digest = digest
+_FAILED: set[str | None] = set()  # the digests of networks; None stands for all
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """Calls a frozen network. With no `precision`, that is its own `forward`."""
+    """Calls a frozen network, and is the one place that decides in which precision."""
 
-    # "float32"; "training": bf16 if the CPU has it; "auto": else int8 too; or "int8" in any case
-    precision: str | None = None
+    asked: str | None = None  # as --precision; with none, a network's own `forward` runs
     input_format: InputFormat | None = None  # int8 is calibrated on pictures in this format
+    for_training: bool = False
+
+    def for_head(self, precision: str) -> "Runtime":
+        """`precision` is what "auto" means for that head."""
+        return replace(self, asked=precision) if self.asked == "auto" else self
 
     def precision_of(self, network: FrozenNetwork) -> str:
         """int8 is for convolutions alone: in a transformer it was no faster."""
-        if not (self.precision and network.digest) or self.precision == "float32":
+        if not self.compiles(network) or self.asked == "float32":
             return "float32"
         is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-        wants_int8 = self.precision == "int8" or (
-            self.precision == "auto" and is_x86 and not _has_bf16()
-        )
-        if wants_int8 and network.is_convolutional:
+        by_default = is_x86 and not (self.for_training or _has_bf16())
+        if network.is_convolutional and (self.asked == "int8" or by_default):
             return "int8"
         return "bf16" if _has_bf16() else "float32"
 
+    def compiles(self, network: FrozenNetwork) -> bool:
+        return (
+            bool(self.asked and network.digest) and _is_usable() and network.digest not in _FAILED
+        )
+
     def __call__(self, network: FrozenNetwork, pixel_values: Tensor) -> list[Tensor]:
         is_plain = pixel_values.is_cpu and pixel_values.dtype == torch.float32
-        if not (self.precision and network.digest and is_plain and len(pixel_values)):
-            return network(pixel_values)
-        compiled, results = self._compiled(network), []
-        for image in pixel_values.split(1):  # one by one, so no result depends on its batch
-            request = compiled.create_infer_request()
-            outputs = request.infer([image.contiguous().numpy()], share_inputs=True).to_tuple()
-            results.append([_channels_last(torch.from_numpy(each)) for each in outputs])
-        return results[0] if len(results) == 1 else list(map(torch.cat, zip(*results, strict=True)))
+        if is_plain and self.compiles(network) and len(pixel_values):
+            try:  # one by one, so that no result depends on its batch
+                each = [self._infer(network, image) for image in pixel_values.split(1)]
+                return each[0] if len(each) == 1 else list(map(torch.cat, zip(*each, strict=True)))
+            except Exception as error:  # the errors of exporting and converting share no base
+                _give_up(network.digest, error)
+        return network(pixel_values)
 
-    def _compiled(self, network: FrozenNetwork) -> Any:
-        precision, threads = self.precision_of(network), torch.get_num_threads()
+    def _infer(self, network: FrozenNetwork, image: Tensor) -> list[Tensor]:
+        precision = self.precision_of(network)
+        steps = [(network, precision)]
+        if precision == "bf16" and (parts := network.sensitive_part_and_rest()):
+            steps = list(zip(parts, ("float32", "bf16"), strict=True))
+        arrays = [image.contiguous().numpy()]
+        for step in steps:
+            request = self._compiled(*step).create_infer_request()
+            arrays = list(request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple())
+        return [_channels_last(torch.from_numpy(each)) for each in arrays]
+
+    def _compiled(self, network: FrozenNetwork, precision: str) -> Any:
+        threads = torch.get_num_threads()
         key = str(network.digest), precision, threads
         with _COMPILING:
             if key not in _COMPILED:
@@ -79,36 +81,9 @@ class Runtime:
                     "ENABLE_HYPER_THREADING": True,
                     "ENABLE_CPU_PINNING": False,  # two processes would pin to the same cores
                 }
-                graph = self._graph(network, precision == "int8")
-                _COMPILED[key] = _openvino().Core().compile_model(graph, "CPU", settings)
+                graph = converted(network, self.input_format if precision == "int8" else None)
+                _COMPILED[key] = openvino().Core().compile_model(graph, "CPU", settings)
             return _COMPILED[key]
-
-    def _graph(self, network: FrozenNetwork, int8: bool) -> Any:
-        """Converted once for each machine, and kept in the Hugging Face assets cache."""
-        openvino, home = _openvino(), Path(constants.HF_ASSETS_CACHE, "hf-iod")
-        kind, version = "int8" if int8 else "float", openvino.__version__.split("-")[0]
-        folder = home / f"{network.digest}-{kind}-{_RECIPE}-{version}"
-        if (folder / "network.xml").is_file():
-            return folder / "network.xml"
-        with (
-            torch.inference_mode(False),
-            torch.no_grad(),
-            torch.autocast("cpu", enabled=False),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            source = (
-                quantized(network, self.input_format) if int8 and self.input_format else network
-            )
-            example = torch.zeros(1, 3, _EXAMPLE_SIDE, _EXAMPLE_SIDE)
-            traced = torch.jit.trace(lambda x: tuple(source(x)), example, check_trace=False)
-            graph = openvino.convert_model(traced, example_input=example, input=[[1, 3, -1, -1]])
-        with suppress(OSError, RuntimeError):  # a read-only or full disk, or another process won
-            home.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=home) as scratch:
-                partial = Path(scratch, "partial")
-                openvino.save_model(graph, partial / "network.xml", compress_to_fp16=False)
-                partial.rename(folder)
-        return graph
 
 
 def _channels_last(output: Tensor) -> Tensor:
@@ -116,15 +91,22 @@ def _channels_last(output: Tensor) -> Tensor:
     return output.contiguous(memory_format=torch.channels_last) if output.ndim == 4 else output
 
 
+def _is_usable() -> bool:
+    if None not in _FAILED:
+        try:
+            _has_bf16()
+        except Exception as error:  # not installed, or not for this machine
+            _give_up(None, error)
+    return None not in _FAILED
+
+
+def _give_up(digest: str | None, error: Exception) -> None:
+    with _COMPILING:
+        if not _FAILED:
+            say(f"Running in PyTorch, which is slower: OpenVINO failed ({first_line(error)}).")
+        _FAILED.add(digest)
+
+
 @cache
 def _has_bf16() -> bool:
-    return "BF16" in _openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-
-
-@cache
-def _openvino() -> Any:
-    """Importing it sends a usage event, unless its telemetry package cannot be imported."""
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-    import openvino
-
-    return openvino
+    return "BF16" in openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")

@@ -14,6 +14,7 @@ from hf_iod.boxes import box_size
 from hf_iod.console import say
 from hf_iod.data import prediction_files
 from hf_iod.data.label_files import FORMATS, Labelled, coco_content
+from hf_iod.data.tree import PICTURE_SUFFIX
 from hf_iod.detections import UNKNOWN, Detections
 from hf_iod.display.pictures import draw_detections
 from hf_iod.errors import DatasetError, OptionError
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from hf_iod.inference.video import Frame, VideoWriter
 
 # No picture has its image's name, so `learn` can never take the drawing for the photograph.
-PICTURE_SUFFIX, VIDEO_SUFFIX = ".detections.jpg", ".detections.mp4"
+VIDEO_SUFFIX = ".detections.mp4"
 _MAX_STEM_BYTES = 200  # a file's name may have 255
 _MAX_SIDE = 8192  # larger pictures are drawn scaled down
 

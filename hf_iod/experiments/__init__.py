@@ -1,1 +1,1 @@
-"""Learning tasks in sequence: where a task starts, the papers' protocols, and their results."""
+"""The papers' protocols and diagnostics."""

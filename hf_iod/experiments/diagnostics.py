@@ -18,7 +18,7 @@ from hf_iod.data.splits import subsample
 from hf_iod.detections import Array
 from hf_iod.detectors.detector import Detector
 from hf_iod.detectors.pinning import fetch
-from hf_iod.experiments.evaluation import store_for
+from hf_iod.learning.evaluation import store_for
 from hf_iod.metrics.voc import boxes_xyxy_of
 from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.modeling.features import Features
@@ -73,7 +73,7 @@ def examine(model: IncrementalDetector, samples: Sequence[Sample], run: Run) -> 
             for box, (iou, query) in zip(objects, best(passes[-1].boxes[0]), strict=True):
                 findings.features[side] += [(box.name, hidden[query].copy())] * (iou > FEATURE_IOU)
         findings.found[_BASE] += [iou > 0.5 for iou, _ in best(sides[_BASE][0].boxes[0])]
-        logits, boxes = model.detect(features).to_tuple()[:2]
+        logits, boxes = model(features.pixel_values).to_tuple()[:2]
         findings.found[_ADAPTED] += [iou > 0.5 for iou, _ in best(boxes[0])]
         energy = -logits[0].logsumexp(-1).cpu().numpy()
         on_object = box_iou(truth, cxcywh_to_xyxy(boxes[0]).cpu().numpy()) > 0.5

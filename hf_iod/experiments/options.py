@@ -18,7 +18,7 @@ class BenchmarkOptions(Options):
     unknown: bool = option(False, "score the classes not yet learned as unknown")
     ap: ApKind | None = option(None, "kind of AP (default: the protocol's, or voc)")
     seeds: Annotated[list[int], BeforeValidator(split_commas), Field(min_length=1)] | None = option(
-        None, "run once for each seed, and report the means"
+        None, "run once for each seed, and report the means", True
     )
     score_last_only: bool = option(False, "save time by scoring only after the last task")
     published_test_list: bool = option(

@@ -67,8 +67,8 @@ def render_card(manifest: Manifest, repo_id: str | None) -> str:
             for name, revision, *scores in class_records(manifest)
         ],
         forgetting=measured_forgetting(manifest),
-        settings={"image_size": manifest.input_format.longest_side}
-        | {k: escape(v) for k, v in latest.options.items() if v is not None},
+        settings={k: escape(v) for k, v in latest.options.items() if v is not None}
+        | {"image_size": ", ".join(dict.fromkeys(str(f.image_size) for f in manifest.framings))},
         notes=map(escape, latest.notes),
     )
     return str(card)

@@ -26,11 +26,12 @@ def manifest_files(
 ) -> dict[str, bytes]:
     """All but the weights. A task's own card stays as generated, which tells edits apart."""
     card, module = render_card(manifest, repo_id), Path(LOADER).stem
+    sizes = {"other_sides": manifest.other_image_sizes}
     return {
         f"{manifest.revisions[-1]}/{CARD}": card.encode(),
         LOADER: (TEMPLATES / LOADER).read_bytes(),
         # It names no class, so `AutoImageProcessor` goes by config.json, and through the loader.
-        PROCESSOR: _json(asdict(manifest.input_format)),
+        PROCESSOR: _json(asdict(manifest.input_format) | sizes),
         CARD: with_edits(card, edits or CardEdits()).encode(),
         CONFIG: _json(manifest.to_config() | {"auto_map": {"AutoConfig": f"{module}.Config"}}),
     }

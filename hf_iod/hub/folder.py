@@ -114,6 +114,8 @@ def _add_revisions(history: History, folder: Path) -> None:
         for name in moved:
             _remove(folder / name)
             os.replace(staging / name, folder / name)
+        if PROCESSOR not in moved:  # it only gains sizes, so it suits the last revision too
+            os.replace(staging / PROCESSOR, folder / PROCESSOR)
         os.replace(staging / CONFIG, folder / CONFIG)
     except OSError:
         for name in [*moved, STAGING]:

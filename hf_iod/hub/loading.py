@@ -11,6 +11,7 @@ from huggingface_hub.errors import RevisionNotFoundError
 from hf_iod.errors import ModelError, first_line
 from hf_iod.hub.history import History, weights_file
 from hf_iod.hub.manifest import CONFIG, Manifest, no_such_revision
+from hf_iod.hub.migration import manifest_of
 
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download")
 
@@ -25,7 +26,7 @@ def open_history(
         raise ModelError(f"There is no model folder '{source}'.")
     try:
         config = Path(hf_hub_download(source, CONFIG, revision=revision, **hub_options))
-        manifest = Manifest.from_config(config.read_bytes(), source)
+        manifest = manifest_of(config.read_bytes(), source)
         commit = config.parent.name  # so that every file comes from one state of the repo
         paths = [
             hf_hub_download(source, weights_file(name), revision=commit, **hub_options)
@@ -48,7 +49,7 @@ def open_history(
 def read_manifest(folder: Path) -> Manifest:
     if not (folder / CONFIG).is_file():
         raise ModelError(f"'{folder}' is not an hf-iod model: it has no {CONFIG}.")
-    return Manifest.from_config((folder / CONFIG).read_bytes(), folder)
+    return manifest_of((folder / CONFIG).read_bytes(), folder)
 
 
 def read_history(folder: Path, revision: str | None = None) -> History:

@@ -1,19 +1,30 @@
 """The content of config.json: the base, and what each revision did."""
 
-import json
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from hf_iod.detectors.input_format import InputFormat
 from hf_iod.detectors.pinning import Pin
-from hf_iod.errors import ModelError, first_line, suggestion
+from hf_iod.errors import ModelError, suggestion
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 CONFIG = "config.json"
 MODEL_TYPE_PREFIX = "hf_iod_"
 BASE = 0  # in place of a task's number, for the base's own classes
+BASE_HEAD = "base"  # and in place of a head's id
+
+
+class Framing(BaseModel):
+    """How pictures are shown to a class's head. It is decided when the class is learned."""
+
+    model_config = ConfigDict(frozen=True)
+
+    image_size: int  # the longest side that a picture, or a tile, is scaled to
+    tile: int | None = None  # the side of the tiles that it was taught on
+    picture_side: int  # the longest of the pictures that it was taught on
+    precision: Literal["auto", "float32"] = "auto"  # what `--precision auto` means for it
 
 
 class Task(BaseModel):
@@ -24,12 +35,12 @@ class Task(BaseModel):
     renamed: dict[str, str] = {}
     base_classes: list[str] = []  # those that this revision switches on
     classes: list[str] = []  # one output column each; for a known name, it replaces the old one
+    framings: dict[str, Framing] = {}  # for each of `classes`
+    former_names: dict[str, str] = {}  # that they had in a model that they were merged from
     structure: dict[str, Any] = {}  # the method's own typed record, as JSON
     helper: Pin | None = None  # a further pretrained model that the task depends on
-    format_version: int = FORMAT_VERSION  # of `structure` and of the task's tensors
     sha256: str = ""
-    image_side: int | None = None  # the usual longest side of its training pictures, or tiles
-    tiled: bool = False
+    has_image_digests: bool = True  # in its file
 
     options: dict[str, Any] = {}
     dataset: str = ""  # a fingerprint of the images and labels that it was scored on
@@ -56,6 +67,8 @@ class State:
     tasks: list[int] = field(default_factory=list)  # the numbers of those that are not reverted
     # A class has two columns where the user and the base both know it under one name.
     columns: dict[str, list[Column]] = field(default_factory=dict)
+    former_names: dict[str, str] = field(default_factory=dict)  # with their classes' present ones
+    dropped: set[str] = field(default_factory=set)  # with their former names
 
     def after(self, number: int, task: Task) -> "State":
         columns = {
@@ -68,13 +81,20 @@ class State:
         for name in task.classes:
             of_base = [column for column in columns.get(name, []) if column.task == BASE]
             columns[name] = [*of_base, Column(number, name)]
-        return State([*self.tasks, number], columns)
+        former = self.former_names
+        dropped = {*self.dropped, *task.dropped, *(n for n in former if former[n] in task.dropped)}
+        renamed = {old: task.renamed.get(new, new) for old, new in former.items()}
+        renamed = {old: new for old, new in renamed.items() if old not in dropped}
+        renamed = task.former_names | renamed | task.renamed
+        renamed = {old: new for old, new in renamed.items() if old not in columns}
+        return State([*self.tasks, number], columns, renamed, dropped - {*columns, *renamed})
 
 
 class Manifest(BaseModel):
     method: str
     base: Pin
-    input_format: InputFormat
+    input_format: InputFormat  # at the size of the first task
+    base_framing: Framing  # of the base's own classes
     settings: dict[str, Any] = {}
     base_classes: list[str] = []  # those that the model had before its first task
     tasks: list[Task] = []
@@ -101,18 +121,26 @@ class Manifest(BaseModel):
     def revisions(self) -> list[str]:
         return [f"task-{number}" for number in range(1, len(self.tasks) + 1)]
 
-    def taught_side(self) -> tuple[int, bool]:
-        """The side of the smallest pictures that a class was taught on, and if those were tiles."""
-        numbers = {columns[-1].task for columns in self.state().columns.values()} - {BASE}
-        tasks = [task for n in numbers if (task := self.tasks[n - 1]).image_side]
-        sides = [(task.image_side or 0, task.tiled) for task in tasks]
-        on_tiles = [side for side in sides if side[1]]
-        return min(on_tiles or sides, default=(self.input_format.longest_side, False))
+    def framing_of(self, column: Column) -> Framing:
+        is_base = column.task == BASE
+        return self.base_framing if is_base else self.tasks[column.task - 1].framings[column.name]
 
-    def precision(self, asked: str) -> str:
-        """Tasks with no `image_side` were saved when prediction was in float32, and keep to it."""
-        is_earlier = any(task.classes and not task.image_side for task in self.tasks)
-        return "float32" if asked == "auto" and is_earlier else asked
+    @property
+    def framings(self) -> list[Framing]:
+        """Those that some class has."""
+        columns = (column for sources in self.state().columns.values() for column in sources)
+        return list(dict.fromkeys(map(self.framing_of, columns)))
+
+    @property
+    def other_image_sizes(self) -> list[int]:
+        """Those that a class has at any revision, beside that of `input_format`."""
+        framings = [framing for task in self.tasks for framing in task.framings.values()]
+        if self.base_classes or any(task.base_classes for task in self.tasks):
+            framings.append(self.base_framing)
+        return sorted({each.image_size for each in framings} - {self.input_format.longest_side})
+
+    def format_at(self, image_size: int) -> InputFormat:
+        return replace(self.input_format, longest_side=image_size)
 
     def until(self, revision: str | None, source: object = "the model") -> Self:
         """The manifest as it was at a revision."""
@@ -143,24 +171,6 @@ class Manifest(BaseModel):
             "id2label": {str(index): name for index, name in enumerate(classes)},
             "label2id": {name: index for index, name in enumerate(classes)},
         }
-
-    @classmethod
-    def from_config(cls, content: bytes, source: object) -> Self:
-        try:
-            config = json.loads(content)
-            if not str(config.get("model_type")).startswith(MODEL_TYPE_PREFIX):
-                raise ModelError(f"'{source}' is not an hf-iod model.")
-            if (version := config["format_version"]) > FORMAT_VERSION:
-                raise ModelError(
-                    f"'{source}' has format version {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade hf-iod."
-                )
-            tasks = [{"format_version": version} | task for task in config["tasks"]]
-            manifest = cls.model_validate(config | {"tasks": tasks})
-            require_own_labels(config["id2label"], manifest, source)
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise ModelError(f"'{source}' has a damaged {CONFIG} ({first_line(error)})") from None
-        return manifest
 
 
 def require_own_labels(id2label: dict[Any, str], manifest: Manifest, source: object) -> None:

@@ -17,6 +17,7 @@ from hf_iod.hub.files import folder_edits, manifest_files, revision_files
 from hf_iod.hub.history import CARD, History
 from hf_iod.hub.loading import read_manifest
 from hf_iod.hub.manifest import CONFIG, Manifest
+from hf_iod.hub.migration import manifest_of
 
 BLANK_REPO = {".gitattributes", CARD, "LICENSE"}  # what the Hub may put into a new repo
 _SENT_EDITS = ".hf-iod-pushed.yaml"  # in a model's folder: the card edits last sent to each repo
@@ -122,6 +123,7 @@ def _push(
         sent.append(name)
     if published and len(published.tasks) >= len(revisions) and edits != on_hub:
         files = manifest_files(published, repo_id, edits)
+        files = {name: content for name, content in files.items() if name.endswith(CARD)}
         _commit(api, repo_id, files, head, message or "Update the model card")
         say("Updated the model card.")
     return sent
@@ -155,7 +157,7 @@ def _same(found: Manifest | None, wanted: Manifest) -> bool:
 
 def _manifest_at(api: HfApi, repo_id: str, revision: str) -> Manifest | None:
     config = _file_at(api, repo_id, CONFIG, revision)
-    return None if config is None else Manifest.from_config(config, f"{repo_id} at {revision}")
+    return None if config is None else manifest_of(config, f"{repo_id} at {revision}")
 
 
 def _file_at(api: HfApi, repo_id: str, name: str, revision: str) -> bytes | None:

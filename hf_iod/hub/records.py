@@ -45,7 +45,8 @@ def _score(metrics: dict[str, Any] | None, name: str) -> Score | None:
 def has_lora(manifest: Manifest) -> bool:
     """Append-only has it only in the branches of format version 1, which record a rank."""
     if manifest.method == "append-only":
-        return any(manifest.tasks[n - 1].structure.get("rank") for n in manifest.state().tasks)
+        structures = (manifest.tasks[n - 1].structure for n in manifest.state().tasks)
+        return any(head.get("rank") for each in structures for head in each.get("heads", []))
     return bool(manifest.settings.get("lora", True))
 
 

@@ -32,18 +32,20 @@ _ANY = torch.export.Dim.DYNAMIC
 
 
 class _Resizing(nn.Module):
-    def __init__(self, input_format: InputFormat) -> None:
+    def __init__(self, formats: list[InputFormat]) -> None:
         super().__init__()
-        self.input_format = input_format
+        self.formats = formats
 
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        height, width, _ = image.shape
-        new_width, new_height = self.input_format.size_wh(width, height)
-        pixels = image.permute(2, 0, 1)[None].float()
-        for size in ((height, new_width), (new_height, new_width)):  # rounded twice, as by Pillow
-            pixels = (interpolate(pixels, size, mode="bilinear", antialias=True) + 0.5).floor()
-        scale = torch.tensor([width, height] * 2).float()
-        return self.input_format.normalize(pixels), scale
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        """The factors that take boxes to the image's pixels, and its pixel values at each size."""
+        (height, width, _), resized = image.shape, []
+        for input_format in self.formats:
+            new_width, new_height = input_format.size_wh(width, height)
+            pixels = image.permute(2, 0, 1)[None].float()
+            for size in ((height, new_width), (new_height, new_width)):  # rounded as by Pillow
+                pixels = (interpolate(pixels, size, mode="bilinear", antialias=True) + 0.5).floor()
+            resized.append(input_format.normalize(pixels))
+        return torch.tensor([width, height] * 2).float(), *resized
 
 
 class _SymbolicSizes(TorchFunctionMode):
@@ -59,34 +61,37 @@ class _SymbolicSizes(TorchFunctionMode):
 
 
 class _Detecting(nn.Module):
-    def __init__(self, model: IncrementalDetector, threshold: float) -> None:
+    def __init__(self, model: IncrementalDetector, sizes: list[int], threshold: float) -> None:
         super().__init__()
-        self.model, self.threshold = model, threshold
+        self.model, self.sizes, self.threshold = model, sizes, threshold
 
-    def forward(self, pixel_values: Tensor, scale: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, scale: Tensor, pixel_values: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        pictures = self.model.pictures_of(dict(zip(self.sizes, pixel_values, strict=True)))
         with _SymbolicSizes():
-            output = self.model(pixel_values)
+            output = self.model.detect(pictures)
         found = postprocess(output, 0, self.threshold)
         return found.boxes_xyxy * scale, found.scores, found.labels
 
 
 def export_onnx(model: IncrementalDetector, path: Path, threshold: float = 0.0) -> None:
     """The two halves are traced apart, so that the model's shapes do not depend on a formula."""
-    input_format, between = model.history.manifest.input_format, ["pixel_values", "scale"]
+    manifest = model.history.manifest
+    sizes = sorted({framing.image_size for framing in manifest.framings})
+    between = ["scale", *(f"pixel_values_{size}" for size in sizes)]
     image = torch.zeros(7 * SHORTEST_SIDE + 5, 9 * SHORTEST_SIDE + 3, 3, dtype=torch.uint8)
-    resizing, detecting = _Resizing(input_format), _Detecting(model, threshold)
-    pixel_values, scale = resizing(image)
-    if not input_format.square:
-        pixel_values = pixel_values.new_zeros(1, 3, 13 * SHORTEST_SIDE + 5, 15 * SHORTEST_SIDE + 11)
+    resizing = _Resizing(list(map(manifest.format_at, sizes)))
+    detecting, (scale, *pixel_values) = _Detecting(model, sizes, threshold), resizing(image)
+    sides = {} if manifest.input_format.square else {2: _ANY, 3: _ANY}
+    if sides:
+        shape = 13 * SHORTEST_SIDE + 5, 15 * SHORTEST_SIDE + 11
+        pixel_values = [torch.zeros(1, 3, *shape) for _ in sizes]
     with torch.no_grad():
-        detecting(pixel_values, scale)  # fills the model's caches with real tensors
-    sides = {} if input_format.square else {2: _ANY, 3: _ANY}
+        detecting(scale, pixel_values)  # fills the model's caches with real tensors
     first = _traced(resizing, (image,), ({0: _ANY, 1: _ANY},), ["image"], between)
-    outputs = ["boxes", "scores", "labels"]
-    second = _traced(detecting, (pixel_values, scale), (sides, {}), between, outputs)
-    if sides and any(
-        side.dim_value for side in second.graph.input[0].type.tensor_type.shape.dim[2:]
-    ):
+    shapes, outputs = (None, [sides] * len(sizes)), ["boxes", "scores", "labels"]
+    second = _traced(detecting, (scale, pixel_values), shapes, between, outputs)
+    dimensions = (d for each in second.graph.input[1:] for d in each.type.tensor_type.shape.dim[2:])
+    if sides and any(dimension.dim_value for dimension in dimensions):
         raise ModelError(
             "This base could be traced for one size of picture alone, so it has no export."
         )
@@ -101,7 +106,7 @@ def export_onnx(model: IncrementalDetector, path: Path, threshold: float = 0.0) 
 
 def _traced(
     module: nn.Module,
-    example: tuple[Tensor, ...],
+    example: tuple[Any, ...],
     shapes: Any,
     inputs: list[str],
     outputs: list[str],

@@ -5,13 +5,13 @@ from typing import Any
 
 from hf_iod.detections import UNKNOWN
 from hf_iod.errors import OptionError, suggestion
-from hf_iod.options import DEFAULT_THRESHOLD, Names, TileOptions, option
+from hf_iod.options import DEFAULT_THRESHOLD, ClassNames, TileOptions, names_in, option
 
 
 class DetectOptions(TileOptions):
     threshold: float = option(DEFAULT_THRESHOLD, "lowest score to show", ge=0, le=1)
     unknown: bool = option(False, "also show objects of no known class")
-    classes: Names | None = option(None, "show only these classes")
+    classes: ClassNames | None = option(None, "show only these classes", True)
 
     def changed(self, changes: Mapping[str, Any]) -> "DetectOptions":
         own = {name: getattr(self, name) for name in DetectOptions.model_fields}
@@ -25,5 +25,5 @@ class DetectOptions(TileOptions):
 
 def require_classes(options: DetectOptions, classes: Sequence[str]) -> None:
     shown = [*classes, UNKNOWN] if options.unknown else classes
-    for name in (name for name in options.classes or () if name not in shown):
+    for name in (name for name in names_in(options.classes, shown) if name not in shown):
         raise OptionError(f"The model has no class '{name}'.{suggestion(name, classes)}")

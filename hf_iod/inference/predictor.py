@@ -1,6 +1,6 @@
 """A loaded model that turns images into detections by class name."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, groupby, islice
@@ -11,15 +11,24 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from hf_iod.console import say
 from hf_iod.detections import UNKNOWN, Detections
 from hf_iod.detectors.runtime import Runtime
+from hf_iod.hub.manifest import Framing
 from hf_iod.images import decoded
 from hf_iod.inference.options import DetectOptions, require_classes
 from hf_iod.inference.sources import Picture, picture_of
-from hf_iod.inference.tiling import MIN_SCORE, Tiling, detect_in_tiles, tiling_for
+from hf_iod.inference.tiling import (
+    MIN_SCORE,
+    detect_in_tiles,
+    one_label_each,
+    tile_side,
+    tiling_advice,
+)
 from hf_iod.modeling.base import IncrementalDetector
-from hf_iod.modeling.features import Features
-from hf_iod.modeling.postprocess import Predictions, postprocess, score_floor
+from hf_iod.modeling.pictures import Pictures
+from hf_iod.modeling.postprocess import Predictions, best_pairs, postprocess
+from hf_iod.options import names_in
 from hf_iod.prefetch import prefetch
 
 _GPU_BATCH = 16  # a CPU gains nothing from batches
@@ -32,24 +41,31 @@ class Prepared:
 
     picture: Picture
     size_wh: tuple[int, int]
-    pixels: Tensor | None  # resized, uint8, [3, H, W]
-    tiling: Tiling | None = None
+    pixels: dict[int, Tensor]  # uint8, [3, H, W], by image size; none if it is to be tiled
+
+    @property
+    def shapes(self) -> list[torch.Size]:
+        return [each.shape for each in self.pixels.values()]
 
 
 class Predictor:
-    """What `hf_iod.load` returns. No call affects another, so threads can share it."""
+    """What `hf_iod.load` returns. No call affects another, so threads can share it.
+
+    With `plain`, it gives that many of the best (query, class) pairs, as the papers score them.
+    """
 
     def __init__(
         self,
         model: IncrementalDetector,
         options: DetectOptions | None = None,
         precision: str = "auto",
+        plain: int | None = None,
     ) -> None:
-        self.model, self.options = model, options or DetectOptions()
-        self.classes, manifest = list(model.state.columns), model.history.manifest
-        self._format, self._taught_on = manifest.input_format, manifest.taught_side()
-        self._runtime = Runtime(manifest.precision(precision), self._format)
-        self._has_run = False
+        self.model, self.options, self._plain = model, options or DetectOptions(), plain
+        self.classes, self._manifest = list(model.state.columns), model.history.manifest
+        self._format, self._framings = self._manifest.input_format, self._manifest.framings
+        self._runtime = Runtime(precision, self._format)
+        self._has_run = self._has_advised = False
         require_classes(self.options, self.classes)
 
     def __call__(self, image: Any, **options: Any) -> list[dict[str, Any]]:
@@ -67,35 +83,42 @@ class Predictor:
     def prepare(self, picture: Picture, options: DetectOptions) -> Prepared:
         """The part of the work that can run on other threads, ahead of the model."""
         with decoded(picture, self._format.as_displayed) as image:
-            tiling = tiling_for(self._taught_on, image.size, options.tile)
-            pixels = None if tiling else self._format.resize(image)
-            return Prepared(picture, image.size, pixels, tiling)
+            advice = options.tile == "auto" and tiling_advice(self._framings, image.size)
+            if advice and not self._has_advised:
+                self._has_advised = True
+                say(advice)
+            is_tiled = any(tile_side(each, image.size, options.tile) for each in self._framings)
+            return Prepared(picture, image.size, {} if is_tiled else self._resized(image, None))
+
+    def _resized(self, image: Image.Image, only: Collection[Framing] | None) -> dict[int, Tensor]:
+        sizes = dict.fromkeys(framing.image_size for framing in only or self._framings)
+        return {size: self._manifest.format_at(size).resize(image) for size in sizes}
 
     def detect_prepared(
         self, images: Iterable[Prepared], options: DetectOptions
     ) -> Iterator[Detections]:
         """One result for each image, in order."""
-        wanted = options.classes and [*options.classes, UNKNOWN]
-        for found in self._in_batches(images, options.threshold, options.unknown):
+        wanted = options.classes and [*names_in(options.classes, self.classes), UNKNOWN]
+        for found in self._detect_all(images, options):
             keep = found.scores > options.threshold
             yield found.select(keep & np.isin(found.labels, wanted) if wanted else keep)
 
-    def _in_batches(
-        self, images: Iterable[Prepared], threshold: float, unknown: bool
+    def _detect_all(
+        self, images: Iterable[Prepared], options: DetectOptions
     ) -> Iterator[Detections]:
-        for tiling, alike in groupby(images, lambda each: each.tiling):
-            if tiling:
-                yield from (self._in_tiles(each.picture, tiling, unknown) for each in alike)
-            else:
-                run = partial(self._run, threshold=threshold, unknown=unknown)
+        run = partial(self._run, threshold=options.threshold, unknown=options.unknown, only=None)
+        for is_whole, alike in groupby(images, lambda each: bool(each.pixels)):
+            if is_whole:
                 yield from chain.from_iterable(self._map(run, alike))
+            else:
+                yield from (self._in_tiles(each.picture, options) for each in alike)
 
     def _map(
         self, run: Callable[[list[Prepared]], list[Detections]], images: Iterator[Prepared]
     ) -> Iterator[list[Detections]]:
         """On a GPU, in batches of one shape. On a CPU, singly, with the next one under way."""
         if self.model.device.type != "cpu":
-            for _, alike in groupby(images, lambda each: getattr(each.pixels, "shape", None)):
+            for _, alike in groupby(images, lambda each: each.shapes):
                 while batch := list(islice(alike, _GPU_BATCH)):
                     yield run(batch)
             return
@@ -107,25 +130,43 @@ class Predictor:
             first = []
         yield from prefetch(run, chain(first, singles), min(_AT_ONCE, torch.get_num_threads()))
 
-    def _in_tiles(self, picture: Picture, tiling: Tiling, unknown: bool) -> Detections:
+    def _in_tiles(self, picture: Picture, options: DetectOptions) -> Detections:
+        """Each head sees the picture in its own tiles, or whole."""
         with decoded(picture, self._format.as_displayed) as image:
-            return detect_in_tiles(image, tiling, partial(self._in_images, unknown))
+            by_side: dict[int | None, list[Framing]] = {}
+            for framing in self._framings:
+                by_side.setdefault(tile_side(framing, image.size, options.tile), []).append(framing)
+            groups: list[Detections] = []
+            for side, only in by_side.items():
+                detect = partial(self._in_images, only, options.unknown, MIN_SCORE if side else 0)
+                groups += [detect_in_tiles(image, side, detect)] if side else detect([image])
+        learned = self._manifest.learned_classes
+        return one_label_each(groups, [name for name in self.classes if name not in learned])
 
-    def _in_images(self, unknown: bool, images: Iterable[Image.Image]) -> Iterator[Detections]:
-        prepared = (Prepared(image, image.size, self._format.resize(image)) for image in images)
-        return self._in_batches(prepared, MIN_SCORE, unknown)
+    def _in_images(
+        self, only: list[Framing], unknown: bool, threshold: float, images: Iterable[Image.Image]
+    ) -> Iterator[Detections]:
+        prepared = (Prepared(image, image.size, self._resized(image, only)) for image in images)
+        run = partial(self._run, threshold=threshold, unknown=unknown, only=only)
+        return chain.from_iterable(self._map(run, prepared))
 
     @torch.no_grad()
-    def _run(self, batch: list[Prepared], threshold: float, unknown: bool) -> list[Detections]:
-        pixels = torch.stack([each.pixels for each in batch if each.pixels is not None])
-        values = self._format.normalize(pixels.to(self.model.device)).to(self.model.dtype)
-        features = Features(values, self.model.detector.backbone, self._runtime)
-        output = self.model.detect(features, unknown, score_floor(threshold, unknown))
-        self._has_run = True
-        return [
-            named(postprocess(output, index, threshold, unknown), self.classes, each.size_wh)
-            for index, each in enumerate(batch)
-        ]
+    def _run(
+        self, batch: list[Prepared], threshold: float, unknown: bool, only: list[Framing] | None
+    ) -> list[Detections]:
+        def pixel_values_at(size: int) -> Tensor:
+            pixels = torch.stack([each.pixels[size] for each in batch]).to(self.model.device)
+            return self._format.normalize(pixels).to(self.model.dtype)
+
+        pictures = Pictures(pixel_values_at, self.model.detector.backbone, self._runtime)
+        output, self._has_run = self.model.detect(pictures, unknown, only), True
+        found = (
+            best_pairs(output, index, self._plain, unknown)
+            if self._plain
+            else postprocess(output, index, threshold, unknown)
+            for index in range(len(batch))
+        )
+        return [named(f, self.classes, each.size_wh) for f, each in zip(found, batch, strict=True)]
 
 
 def named(found: Predictions, classes: Sequence[str], size_wh: tuple[int, int]) -> Detections:

@@ -31,16 +31,23 @@ def join_tiles(
     quality = np.where(cut.any(1), _CUT_WEIGHT, 1) * scores
     views = Detections(joined.labels, quality, boxes)
     inner = frames + is_seam * [margin, margin, -margin, -margin]
-    chosen, object_scores = [], []
-    for members in _objects(views, cut.any(1), tile, frames):
+    chosen, object_boxes = [], []
+    for group in _objects(views, cut.any(1), tile, frames):
+        members = np.array(group)
         best = members[quality[members].argmax()]
-        extent = [*boxes[members, :2].min(0), *boxes[members, 2:].max(0)]
-        box, score = np.where(cut[best], extent, boxes[best]), scores[best]
+        alike = members[joined.labels[members] == joined.labels[best]]
+        extent = [*boxes[alike, :2].min(0), *boxes[alike, 2:].max(0)]
+        box = np.where(cut[best], extent, boxes[best])
         if cut[best].any() and ((inner[:, :2] <= box[:2]) & (box[2:] <= inner[:, 2:])).all(1).any():
-            score = quality[best]  # a tile that saw all of it, and more around, was less sure
-        chosen.append((joined.labels[best], box))
-        object_scores.append(score)
-    return Detections.of((label for label, _ in chosen), object_scores, [box for _, box in chosen])
+            # A tile saw all of it, and more around, so that one's verdict counts.
+            whole = members[~cut[members].any(1)]
+            if not len(whole):
+                continue
+            best = whole[scores[whole].argmax()]
+            box = boxes[best]
+        chosen.append(best)
+        object_boxes.append(box)
+    return Detections.of(joined.labels[chosen], scores[chosen], object_boxes)
 
 
 def _objects(views: Detections, is_cut: Array, tile: Array, frames: Array) -> list[list[int]]:

@@ -65,8 +65,10 @@ class VideoWriter:
         self._container = av.open(self._file, "w", "mp4")
         options = {"crf": "20", "preset": "veryfast"}
         self._stream: Any = self._container.add_stream("libx264", first.rate, options)
-        self._stream.width, self._stream.height = (side + side % 2 for side in first.image.size)
-        self._stream.pix_fmt = "yuv420p"
+        self._stream.codec_context.width, self._stream.codec_context.height = (
+            side + side % 2 for side in first.image.size
+        )
+        self._stream.codec_context.pix_fmt = "yuv420p"
         self._stream.codec_context.time_base = _TIME_BASE
         self._stream.codec_context.sample_aspect_ratio = first.pixel_aspect
 

@@ -61,9 +61,7 @@ class AdaptedPathDetector(IncrementalDetector):
     def adapted_paths(self) -> list[nn.Module]:
         return [self.path]
 
-    def detect(
-        self, features: Features, unknown: bool = False, floor: float = 0.0
-    ) -> IncrementalOutput:
+    def read(self, features: Features) -> IncrementalOutput:
         queries = self.path.read(features)
         logits = self.head(queries.hidden)
         return self.output_of(logits, queries.boxes, unknown_logit(queries.objectness, logits))

@@ -1,23 +1,30 @@
 """What the models of all methods share: a frozen base, and the tasks that were added to it."""
 
 import os
+from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from hf_iod.detectors.adapters import learned_state
 from hf_iod.detectors.detector import Detector
+from hf_iod.detectors.input_format import SHORTEST_SIDE
 from hf_iod.detectors.pinning import fetch
+from hf_iod.detectors.runtime import Runtime
 from hf_iod.detectors.transformer import Queries
 from hf_iod.errors import ModelError, OptionError, suggestion
 from hf_iod.hub.history import History
 from hf_iod.hub.loading import HUB_OPTIONS, open_history
-from hf_iod.hub.manifest import Task, model_type_of, require_own_labels
+from hf_iod.hub.manifest import Framing, Task, model_type_of, require_own_labels
+from hf_iod.hub.migration import migrate
 from hf_iod.modeling.features import Features
 from hf_iod.modeling.outputs import IncrementalOutput
+from hf_iod.modeling.pictures import Pictures
 from hf_iod.seeding import seeded
 
 _LOADING_OPTIONS = {"revision", "dtype", "torch_dtype", "device_map", *HUB_OPTIONS}
@@ -27,7 +34,7 @@ _WITHOUT_EFFECT |= {"use_safetensors", "low_cpu_mem_usage", "weights_only"}
 
 
 class IncrementalDetector(PreTrainedModel):
-    """A method subclasses this, and fills in `build`, `grow` and `detect`."""
+    """A method subclasses this, and fills in `build`, `grow`, and `read` or `detect`."""
 
     config_class: Any
     main_input_name = "pixel_values"
@@ -57,15 +64,21 @@ class IncrementalDetector(PreTrainedModel):
         """Add a task's modules. A saved task's values are loaded afterwards."""
         raise NotImplementedError
 
-    def detect(
-        self, features: Features, unknown: bool = False, floor: float = 0.0
-    ) -> IncrementalOutput:
-        """`forward`, for images of one size. It may omit queries with no score over `floor`."""
+    def read(self, features: Features) -> IncrementalOutput:
+        """The output of a method whose tasks share their weights, and so one pass."""
         raise NotImplementedError
 
-    def saved_state(self) -> dict[str, Tensor]:
-        """What `learned_state` must be, according to the history."""
-        return self.history.tensors()
+    def detect(
+        self, pictures: Pictures, unknown: bool = False, only: Collection[Framing] | None = None
+    ) -> IncrementalOutput:
+        """`forward`, for pictures of one shape. With `only`, for the classes that are framed so."""
+        manifest = self.history.manifest
+        first = manifest.tasks[0].framings.values()
+        output = self.read(pictures.features(next(iter(first))))
+        for index, columns in enumerate(self.state.columns.values()):
+            if only is not None and manifest.framing_of(columns[-1]) not in only:
+                output["score_weights"][..., index] = 0
+        return output
 
     def adapted_paths(self) -> list[nn.Module]:
         """The adapted transformers in use, for `analyze`. Each turns maps into queries."""
@@ -93,19 +106,35 @@ class IncrementalDetector(PreTrainedModel):
         pixel_mask: Tensor | None = None,
         unknown: bool = False,
         return_dict: bool | None = None,
+        **other_sizes: Tensor,
     ) -> Any:
-        """`unknown=True` lets a method spend more time on `unknown_logits`."""
-        pixel_values = pixel_values.to(self.dtype)
-        if pixel_mask is None or pixel_mask.all():
-            output = self.detect(Features(pixel_values, self.detector.backbone), unknown)
+        """`unknown=True` lets a method spend more time on `unknown_logits`.
+
+        For classes of another image size N, the processor adds `pixel_values_N` and `pixel_mask_N`.
+        Without those, `pixel_values` are resized.
+        """
+        given = {self.history.manifest.input_format.longest_side: (pixel_values, pixel_mask)}
+        for name, values in other_sizes.items():
+            kind, _, size = name.rpartition("_")
+            if kind not in ("pixel_values", "pixel_mask"):
+                raise TypeError(f"forward() got an unexpected keyword argument '{name}'")
+            if kind == "pixel_values":
+                given[int(size)] = values, other_sizes.get(f"pixel_mask_{size}")
+        if all(mask is None or mask.all() for _, mask in given.values()):
+            batches = [{size: values for size, (values, _) in given.items()}]
         else:  # padding would change the results, so each image runs at its own size
-            sizes = torch.stack([pixel_mask.any(2).sum(1), pixel_mask.any(1).sum(1)], 1).tolist()
-            each = [
-                self.forward(image[None, :, :height, :width], unknown=unknown)
-                for image, (height, width) in zip(pixel_values, sizes, strict=True)
+            batches = [
+                {size: _unpadded(*pair, image) for size, pair in given.items()}
+                for image in range(len(pixel_values))
             ]
-            output = IncrementalOutput(**{k: torch.cat([one[k] for one in each]) for k in each[0]})
+        each = [self.detect(self.pictures_of(batch), unknown) for batch in batches]
+        output = IncrementalOutput(**{k: torch.cat([one[k] for one in each]) for k in each[0]})
         return output.to_tuple() if return_dict is False else output
+
+    def pictures_of(self, pixel_values: dict[int, Tensor]) -> Pictures:
+        """For plain PyTorch. A size that is not given is made from the first that is."""
+        given = {size: values.to(self.dtype) for size, values in pixel_values.items()}
+        return Pictures(partial(_at_size, given), self.detector.backbone, Runtime())
 
     def adopt(self, history: History) -> None:
         """Take on the revision that describes this model's present state."""
@@ -114,7 +143,7 @@ class IncrementalDetector(PreTrainedModel):
 
     def changed_state(self) -> dict[str, Tensor]:
         """The learned tensors that the history lacks, or holds with other values."""
-        saved = self.saved_state()
+        saved = self.history.tensors()
         return {
             name: tensor
             for name, tensor in learned_state(self).items()
@@ -137,7 +166,7 @@ class IncrementalDetector(PreTrainedModel):
             raise ModelError(f"'{source}' uses {history.manifest.method}, not {cls.__name__}.")
         if isinstance(config := given.get("config"), PreTrainedConfig):
             # On a folder, the Auto classes read the latest revision's config for any revision.
-            described = type(history.manifest).model_validate(config.to_dict())
+            described = migrate(config.to_dict())
             require_own_labels(config.id2label or {}, described, source)
         model = cls.from_history(history, **hub_options)
         model.name_or_path = model.config.name_or_path = str(source)
@@ -180,7 +209,7 @@ class IncrementalDetector(PreTrainedModel):
     def _load_learned(self) -> None:
         if not self.history.weights:
             return
-        tensors = self.saved_state()
+        tensors = self.history.tensors()
         found = {name: tensor.shape for name, tensor in tensors.items()}
         expected = {name: tensor.shape for name, tensor in learned_state(self).items()}
         if wrong := sorted({name for name, _ in found.items() ^ expected.items()}):
@@ -189,6 +218,20 @@ class IncrementalDetector(PreTrainedModel):
                 f"missing, unexpected or misshapen, such as {wrong[0]}."
             )
         self.load_state_dict(tensors, strict=False)  # the rest is the base's
+
+
+def _unpadded(pixel_values: Tensor, mask: Tensor | None, image: int) -> Tensor:
+    if mask is None:
+        return pixel_values[image, None]
+    return pixel_values[image, None, :, : mask[image].any(1).sum(), : mask[image].any(0).sum()]
+
+
+def _at_size(given: dict[int, Tensor], size: int) -> Tensor:
+    if size in given:
+        return given[size]
+    first, values = next(iter(given.items()))
+    sides = [max(round(side * size / first), SHORTEST_SIDE) for side in values.shape[2:]]
+    return interpolate(values.float(), sides, mode="bilinear", antialias=True).to(values.dtype)
 
 
 def _placed(model: Any, dtype: Any, device_map: Any) -> Any:

@@ -1,24 +1,32 @@
-"""A batch of images and its frozen features, each computed at most once."""
+"""A batch of pictures and its frozen features, each computed at most once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
 from hf_iod.detectors.backbone import Backbone
-from hf_iod.detectors.runtime import FrozenNetwork, Runtime
+from hf_iod.detectors.runtime import Runtime
 from hf_iod.detectors.transformer import Queries
+
+T = TypeVar("T")
 
 
 class Features:
-    """The images have one size. Training uses a subclass that reads from a cache on disk."""
+    """Of pictures at one size. Training uses a subclass that reads from a cache on disk."""
 
     def __init__(
         self, pixel_values: Tensor, backbone: Backbone, runtime: Runtime | None = None
     ) -> None:
         self.runtime = runtime or Runtime()
         self.pixel_values, self._backbone = pixel_values, backbone
-        self._maps: list[Tensor] = []
-        self._extra_maps: dict[str, Tensor] = {}
+        self._known: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """For whatever several heads read. Python 3.11's `cached_property` would lock threads."""
+        if key not in self._known:
+            self._known[key] = compute()
+        return self._known[key]
 
     @property
     def size_wh(self) -> tuple[int, int]:
@@ -27,18 +35,20 @@ class Features:
     @property
     def maps(self) -> list[Tensor]:
         """The backbone's maps, [B, C, H, W], finest first."""
-        if not self._maps:  # in Python 3.11, `cached_property` would make all threads take turns
-            self._maps = self.runtime(self._backbone, self.pixel_values)
-        return self._maps
+        return self.once("maps", lambda: self.runtime(self._backbone, self.pixel_values))
 
-    def extra_map(
-        self, network: FrozenNetwork, key: str, stride: int, compute: Callable[[], Tensor]
-    ) -> Tensor:
-        """A map [B, C, H, W] of another frozen `network`, which `key` identifies."""
-        if key not in self._extra_maps:
-            self._extra_maps[key] = compute()
-        return self._extra_maps[key]
+    @property
+    def fine_map(self) -> Tensor:
+        """`maps[-3]`, without the stages after it.
+
+        A compiled network rounds in its own way, so there it never comes from `maps`: it would
+        change with the other heads that a model has.
+        """
+        shallow = self._backbone.shallow
+        if not shallow or ("maps" in self._known and not self.runtime.compiles(shallow)):
+            return self.maps[-3]
+        return self.once("fine map", lambda: self.runtime(shallow, self.pixel_values)[0])
 
     def decode(self, path: nn.Module) -> Queries:
         """`path` is any module that turns maps into queries."""
-        return path(self.maps)
+        return self.once(path, lambda: path(self.maps))

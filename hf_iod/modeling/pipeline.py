@@ -36,7 +36,7 @@ class IncrementalPipeline(ObjectDetectionPipeline):
             image = fetch_image(image, timeout=timeout)
         processor: Any = self.image_processor
         # In a tuple, which the pipeline collates into a list: it cannot pad images.
-        return {"image": processor.input_format.read(image)}
+        return {"image": processor.read(image)}
 
     def _forward(self, model_inputs: dict[str, Any], unknown: bool = False) -> Any:  # type: ignore[override]
         images = model_inputs["image"]

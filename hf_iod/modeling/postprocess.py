@@ -47,17 +47,13 @@ def postprocess(
 
     boxes = cxcywh_to_xyxy(read("pred_boxes")).clamp(0, 1)
     scores = read("logits").sigmoid() * read("score_weights")
-    floor = score_floor(threshold, unknown)
+    # A score up to the floor changes no detection above the threshold.
+    floor = threshold if threshold >= _SUPPRESSED and not unknown else 0
     found = one_label_each(scores, boxes, read("is_base_class").bool(), floor).best(MAX_DETECTIONS)
     if unknown:
         unknowns = _unknowns(read("unknown_logits").sigmoid(), boxes, found)
         found = Predictions(*(torch.cat([vars(found)[k], v]) for k, v in vars(unknowns).items()))
     return found.best(None, threshold)
-
-
-def score_floor(threshold: float, unknown: bool) -> float:
-    """A score up to this changes no detection above the threshold."""
-    return threshold if threshold >= _SUPPRESSED and not unknown else 0
 
 
 def best_pairs(output: Mapping[str, Tensor], image: int, count: int, unknown: bool) -> Predictions:

@@ -1,6 +1,7 @@
 """The image processor that `pipeline` and `AutoImageProcessor` load."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from transformers.image_transforms import to_pil_image
 from transformers.image_utils import make_flat_list_of_images
 
 from hf_iod.detectors.input_format import IMAGENET_MEAN, IMAGENET_STD, InputFormat
+from hf_iod.images import ImageSource, decoded
 from hf_iod.modeling.postprocess import postprocess
 from hf_iod.options import DEFAULT_THRESHOLD
 
@@ -26,10 +28,11 @@ class IncrementalImageProcessor(BaseImageProcessor):
         mean: Sequence[float] = IMAGENET_MEAN,
         std: Sequence[float] = IMAGENET_STD,
         as_displayed: bool = False,
+        other_sides: Sequence[int] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.longest_side, self.square = longest_side, square
+        self.longest_side, self.other_sides, self.square = longest_side, list(other_sides), square
         self.mean, self.std, self.as_displayed = list(mean), list(std), as_displayed
 
     @property
@@ -40,21 +43,27 @@ class IncrementalImageProcessor(BaseImageProcessor):
     def preprocess(self, images: Any, return_tensors: Any = "pt", **_: Any) -> BatchFeature:
         given: Any = make_flat_list_of_images(images)
         pictures = [each if isinstance(each, Image.Image) else to_pil_image(each) for each in given]
-        pixels = [self.input_format.read(picture)[0] for picture in pictures]
-        return self.padded_batch(pixels, return_tensors)
+        return self.padded_batch([self.read(each)[0] for each in pictures], return_tensors)
 
-    def padded_batch(self, pixels: Sequence[Tensor], return_tensors: Any = "pt") -> BatchFeature:
-        """Images of several sizes are padded and masked; the model cuts the padding off again."""
-        values = list(map(self.input_format.normalize, pixels))
-        height, width = (max(value.shape[axis] for value in values) for axis in (1, 2))
+    def read(self, source: ImageSource | Image.Image) -> tuple[list[Tensor], tuple[int, int]]:
+        """A picture's pixels at each size that some class asks for, and its own size."""
+        sides = self.longest_side, *self.other_sides
+        with decoded(source, self.as_displayed) as image:
+            formats = (replace(self.input_format, longest_side=side) for side in sides)
+            return [each.resize(image) for each in formats], image.size
 
-        def stacked(tensors: list[Tensor]) -> Tensor:
-            return torch.stack(
-                [pad(t, (0, width - t.shape[-1], 0, height - t.shape[-2])) for t in tensors]
-            )
-
-        masks = [torch.ones_like(value[0], dtype=torch.long) for value in values]
-        data = {"pixel_values": stacked(values), "pixel_mask": stacked(masks)}
+    def padded_batch(
+        self, pixels: Sequence[list[Tensor]], return_tensors: Any = "pt"
+    ) -> BatchFeature:
+        """Images of several shapes are padded and masked; the model cuts the padding off again."""
+        data, suffixes = dict[str, Tensor](), ["", *(f"_{side}" for side in self.other_sides)]
+        for suffix, images in zip(suffixes, zip(*pixels, strict=True), strict=True):
+            values = list(map(self.input_format.normalize, images))
+            masks = [torch.ones_like(value[0], dtype=torch.long) for value in values]
+            data |= {
+                f"pixel_values{suffix}": _stacked(values),
+                f"pixel_mask{suffix}": _stacked(masks),
+            }
         return BatchFeature(data, tensor_type=return_tensors)
 
     def post_process_object_detection(
@@ -75,3 +84,8 @@ class IncrementalImageProcessor(BaseImageProcessor):
             boxes = found.boxes_xyxy * torch.tensor([width, height, width, height])
             results.append({"scores": found.scores, "labels": found.labels, "boxes": boxes})
         return results
+
+
+def _stacked(tensors: list[Tensor]) -> Tensor:
+    height, width = (max(tensor.shape[axis] for tensor in tensors) for axis in (-2, -1))
+    return torch.stack([pad(t, (0, width - t.shape[-1], 0, height - t.shape[-2])) for t in tensors])

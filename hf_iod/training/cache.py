@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-import uuid
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +11,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
+
+from hf_iod.scratch import ScratchFolder
 
 _DISK_SHARE = 0.8  # of what is free when the cache opens
 
@@ -23,7 +25,7 @@ class TensorCache:
 
     def __init__(self, folder: Path, limit_bytes: int, writers: int = 1) -> None:
         self.folder = folder
-        folder.mkdir(parents=True, exist_ok=True)
+        self._scratch = ScratchFolder(folder)  # for entries that are being written
         used = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
         free = shutil.disk_usage(folder).free
         self._room = min(limit_bytes - used, int(free * _DISK_SHARE)) // writers
@@ -38,9 +40,13 @@ class TensorCache:
             self._in_use[key] = size
         try:
             with safe_open(self._path(key), "pt") as file:
-                return {name: file.get_tensor(name) for name in names or file.keys()}
+                tensors = {name: file.get_tensor(name) for name in names or file.keys()}
+                checksums = file.metadata() or {}
         except (OSError, SafetensorError):
             return None
+        # After a crash, a file may have its full length and hold zeros.
+        is_whole = tensors and all(_checksum(t) == checksums.get(n) for n, t in tensors.items())
+        return tensors if is_whole else None
 
     def put(self, key: str, tensors: dict[str, Tensor]) -> None:
         size = sum(tensor.nbytes + 256 for tensor in tensors.values())  # with room for the header
@@ -51,9 +57,10 @@ class TensorCache:
                 self._room += freed
         if size > self._room:
             return
-        partial = self.folder / f"{uuid.uuid4().hex}.partial"
+        partial = self._scratch.path / key
         try:
-            save_file({name: t.contiguous().cpu() for name, t in tensors.items()}, partial)
+            tensors = {name: tensor.contiguous().cpu() for name, tensor in tensors.items()}
+            save_file(tensors, partial, {name: _checksum(t) for name, t in tensors.items()})
             os.replace(partial, self._path(key))
             self._room -= size
             self._in_use[key] = size
@@ -66,13 +73,21 @@ class TensorCache:
         return self.folder / f"{key}.safetensors"
 
 
+def _bytes_of(tensor: Tensor) -> memoryview:
+    return tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data
+
+
+def _checksum(tensor: Tensor) -> str:
+    return str(zlib.crc32(_bytes_of(tensor)))
+
+
 def content_key(*parts: str | Tensor) -> str:
     """A key that changes with any of its parts, a tensor's shape included."""
     digest = hashlib.sha256()
     for part in parts:
         if isinstance(part, Tensor):
             digest.update(f"{part.dtype}{tuple(part.shape)}".encode())
-            digest.update(part.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+            digest.update(_bytes_of(part))
         else:
             digest.update(f"{len(part)}:{part}".encode())
     return digest.hexdigest()
@@ -93,12 +108,10 @@ def map_names(levels: int) -> list[str]:
     return [f"{kind}{level}" for level in range(levels) for kind in ("map", "scale")]
 
 
-def unpack_maps(
-    packed: dict[str, Tensor], regions: list[tuple[slice, slice]], device: torch.device
-) -> list[Tensor]:
-    """The given rows and columns of each of the last maps, finest first, as [C, H, W]."""
+def unpack_maps(packed: dict[str, Tensor], levels: int, device: torch.device) -> list[Tensor]:
+    """The last maps, finest first, as [C, H, W]."""
     maps = []
-    for level, region in enumerate(reversed(regions)):
-        features = packed[f"map{level}"][region].to(device).float()
+    for level in reversed(range(levels)):
+        features = packed[f"map{level}"].to(device).float()
         maps.append(features.mul_(packed[f"scale{level}"].to(device)).permute(2, 0, 1))
-    return maps[::-1]
+    return maps

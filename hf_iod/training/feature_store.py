@@ -1,6 +1,5 @@
 """The features of a dataset's images, cached so that each frozen network runs once per image."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +13,7 @@ from hf_iod.data.records import Sample
 from hf_iod.detectors.adapters import learned_state
 from hf_iod.detectors.backbone import Backbone
 from hf_iod.detectors.input_format import InputFormat
-from hf_iod.detectors.runtime import FrozenNetwork, Runtime
+from hf_iod.detectors.runtime import Runtime
 from hf_iod.detectors.transformer import PER_QUERY, Queries
 from hf_iod.images import ImageSource
 from hf_iod.modeling.features import Features
@@ -37,20 +36,22 @@ class FeatureStore:
     input_format: InputFormat
     base_digest: str
     run: Run
-    precision: str | None = None  # the runtime's, if these features are not for training
     _pixel_keys: dict[tuple[str, InputFormat, ImageSource], str] = field(default_factory=dict)
 
     @property
     def runtime(self) -> Runtime:
-        asked = self.run.options.precision
-        precision = self.precision or ("training" if asked == "auto" else asked)
-        return Runtime(precision if self.run.device.type == "cpu" else None, self.input_format)
+        asked = self.run.options.precision if self.run.device.type == "cpu" else None
+        return Runtime(asked, self.input_format, for_training=True)
 
     def pixels(self, sample: Sample) -> Tensor:
         return self.input_format.read(sample.image)[0]
 
     def pixel_values(self, pixels: Tensor) -> Tensor:
         return self.input_format.normalize(pixels.to(self.run.device))
+
+    def features_of(self, pixels: Tensor) -> Features:
+        """Of pixels that are not seen again, and so are not cached."""
+        return Features(self.pixel_values(pixels)[None], self.backbone, self.runtime)
 
     def map(
         self, read: Callable[[Sample, Features], R], samples: Sequence[Sample], title: str
@@ -69,7 +70,8 @@ class FeatureStore:
         view = model, self.input_format, sample.image
         key, pixels = self._pixel_keys.get(view), None
         if key is None:
-            pixels, precision = self.pixels(sample), self.run.precision
+            pixels = self.pixels(sample)
+            precision = self.run.precision + self.runtime.precision_of(self.backbone)
             key = content_key(model, repr(self.input_format), precision, pixels)
             self._pixel_keys[view] = key
         return CachedFeatures(self, sample, key, pixels, digests)
@@ -96,9 +98,7 @@ class CachedFeatures(Features):
     ) -> None:
         self._store, self._sample, self._key, self._digests = store, sample, key, digests
         self._pixels, self._cache, self._device = pixels, store.run.cache, store.run.device
-        self.runtime, self._extra_maps = store.runtime, {}
-        self._packed: dict[tuple[str, int], dict[str, Tensor]] = {}
-        self._window: tuple[int, int, int, int] | None = None
+        self.runtime, self._backbone, self._known = store.runtime, store.backbone, {}
 
     @property
     def size_wh(self) -> tuple[int, int]:
@@ -109,61 +109,26 @@ class CachedFeatures(Features):
         pixels = self._store.pixels(self._sample) if self._pixels is None else self._pixels
         return self._store.pixel_values(pixels)[None]
 
-    @cached_property
+    @property
     def maps(self) -> list[Tensor]:
-        return self.last_maps(None)
-
-    def last_maps(self, levels: int | None) -> list[Tensor]:
-        backbone = self._store.backbone
-        strides = backbone.strides[-(levels or len(backbone.strides)) :]
-        return self._cached(
-            self._key_with(backbone), strides, lambda: self.runtime(backbone, self.pixel_values)
-        )
-
-    def _key_with(self, network: FrozenNetwork, *parts: str) -> str:
-        """The key of something that `network` computes, or that is computed from its output."""
-        if (precision := self.runtime.precision_of(network)) != "float32":
-            parts += (precision,)
-        return content_key(self._key, *parts) if parts else self._key
-
-    def extra_map(
-        self, network: FrozenNetwork, key: str, stride: int, compute: Callable[[], Tensor]
-    ) -> Tensor:
-        def read() -> Tensor:
-            return self._cached(self._key_with(network, key), [stride], lambda: [compute()])[0]
-
-        return super().extra_map(network, key, stride, read)
-
-    def cropped(self, window_xyxy: tuple[int, int, int, int]) -> "CachedFeatures":
-        """A view whose maps cover only these pixels. Views of an image share one read."""
-        view = CachedFeatures(self._store, self._sample, self._key, self._pixels, self._digests)
-        view._packed, view._window = self._packed, window_xyxy
-        return view
+        return self.once("maps", lambda: self.last_maps(None))
 
     @torch.no_grad()
-    def _cached(
-        self, key: str, strides: list[int], compute: Callable[[], list[Tensor]]
-    ) -> list[Tensor]:
+    def last_maps(self, levels: int | None) -> list[Tensor]:
+        levels = levels or len(self._backbone.channels)
         if self._cache is None:
-            return compute()[-len(strides) :]
-        entry = key, len(strides)
-        packed = self._packed.get(entry) or self._cache.get(key, map_names(len(strides)))
+            return self.runtime(self._backbone, self.pixel_values)[-levels:]
+        packed = self._cache.get(self._key, map_names(levels))
         if packed is None:  # a miss is rounded like a hit, so a full cache changes no result
             with self._store.run.autocast():
-                packed = pack_maps([level[0] for level in compute()])
-            self._cache.put(key, packed)
-        if self._window:
-            self._packed[entry] = packed
-        x0, y0, x1, y1 = self._window or (0, 0, *self.size_wh)
-        regions = [
-            (slice(y0 // s, math.ceil(y1 / s)), slice(x0 // s, math.ceil(x1 / s))) for s in strides
-        ]
-        return [level[None] for level in unpack_maps(packed, regions, self._device)]
+                maps = self.runtime(self._backbone, self.pixel_values)
+            self._cache.put(self._key, packed := pack_maps([level[0] for level in maps]))
+        return [level[None] for level in unpack_maps(packed, levels, self._device)]
 
     def decode(self, path: nn.Module) -> Queries:
         if self._cache is None:
             return path(self.maps)
-        key = self._key_with(self._store.backbone, "queries", self._digests.of(path))
+        key = content_key(self._key, "queries", self._digests.of(path))
         if (saved := self._cache.get(key)) is None:
             queries = path(self.maps)
             saved = {name: getattr(queries, name).clone() for name in PER_QUERY}

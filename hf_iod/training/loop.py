@@ -63,8 +63,8 @@ def train(run: Run, objective: Objective, stage: Stage, checkpoint: Checkpoint, 
     with _trainable(optimization.parameters):
         done = checkpoint.restore(objective, stateful) or stage.start
         wrapped = _distributed(objective, run)
+        schedulers = optimization.schedulers(stage.steps, done)
         for index in progress(range(done, stop), stage.name, stage.steps, done):
-            optimization.set_rates(index, stage.steps)
             batch, step_seed = stage.batch_at(index), hash((seed, index)) % 2**63
             losses = _backward(run, wrapped, Step(index, step_seed, batch, 1.0), scaler)
             _require_finite(losses, index, stage.name)
@@ -75,6 +75,8 @@ def train(run: Run, objective: Objective, stage: Stage, checkpoint: Checkpoint, 
                 scaler.step(optimizer)
                 optimizer.zero_grad()
             scaler.update()
+            for scheduler in schedulers:
+                scheduler.step()
             objective.end_step()
             run.log({f"{stage.name}/{name}": value for name, value in losses.items()})
             if (index + 1) % run.options.checkpoint_every == 0:

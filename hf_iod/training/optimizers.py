@@ -1,12 +1,13 @@
 """Optimizers and their learning-rate schedules."""
 
-import math
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import get_scheduler
 
 ParameterGroups = list[tuple[list[nn.Parameter], float]]  # each with its peak learning rate
 _NEWTON_SCHULZ = 3.4445, -4.775, 2.0315  # the coefficients that Muon was published with
@@ -15,38 +16,28 @@ _NEWTON_SCHULZ = 3.4445, -4.775, 2.0315  # the coefficients that Muon was publis
 @dataclass(frozen=True)
 class Optimization:
     optimizers: list[torch.optim.Optimizer]
-    schedule: Callable[[int, int], float]  # (step, all steps) to a factor on the peak rates
-
-    @property
-    def groups(self) -> list[dict[str, Any]]:
-        return [group for optimizer in self.optimizers for group in optimizer.param_groups]
+    schedule: str  # its name in transformers
+    warm_up: float  # a share of the steps
 
     @property
     def parameters(self) -> list[nn.Parameter]:
-        return [parameter for group in self.groups for parameter in group["params"]]
+        groups = (group for optimizer in self.optimizers for group in optimizer.param_groups)
+        return [parameter for group in groups for parameter in group["params"]]
 
-    def set_rates(self, step: int, steps: int) -> None:
-        for group in self.groups:
-            group["lr"] = group.setdefault("peak_lr", group["lr"]) * self.schedule(step, steps)
+    def schedulers(self, steps: int, done: int) -> list[Any]:
+        """At the rates that follow `done` of `steps` steps."""
+        warm_up = int(self.warm_up * steps)
+        schedulers = [get_scheduler(self.schedule, o, warm_up, steps) for o in self.optimizers]
+        with warnings.catch_warnings(action="ignore"):  # of steps that no optimizer took
+            for scheduler in schedulers * done:
+                scheduler.step()
+        return schedulers
 
 
 def adamw(groups: ParameterGroups) -> Optimization:
     """DETR's optimizer and weight decay."""
     settings = [{"params": group, "lr": lr} for group, lr in groups if group]
-    return Optimization([torch.optim.AdamW(settings, weight_decay=1e-4, fused=True)], cosine)
-
-
-def cosine(step: int, steps: int) -> float:
-    """A linear warm-up over a tenth of the steps, then half a cosine."""
-    warm_up = max(round(steps / 10), 1)
-    if step < warm_up:
-        return (step + 1) / warm_up
-    return (1 + math.cos(math.pi * (step - warm_up) / (steps - warm_up))) / 2
-
-
-def linear(step: int, steps: int) -> float:
-    """A linear warm-up over a twentieth of the steps, then a linear decay to zero."""
-    return min((step + 1) / max(steps / 20, 1), (steps - step) / (0.95 * steps), 1)
+    return Optimization([torch.optim.AdamW(settings, weight_decay=1e-4, fused=True)], "cosine", 0.1)
 
 
 class Muon(torch.optim.Optimizer):
@@ -56,9 +47,10 @@ class Muon(torch.optim.Optimizer):
     """
 
     def __init__(
-        self, matrices: Iterable[nn.Parameter], lr: float, weight_decay: float, momentum: float
+        self, matrices: Iterable[nn.Parameter], lr: float, weight_decay: float, dtype: torch.dtype
     ) -> None:
-        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
+        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay, "momentum": 0.9})
+        self.dtype = dtype
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -67,7 +59,7 @@ class Muon(torch.optim.Optimizer):
                 average = self.state[weight].setdefault("average", torch.zeros_like(weight))
                 average.lerp_(weight.grad, 1 - group["momentum"])
                 matrix = weight.grad.lerp(average, group["momentum"]).flatten(1)
-                update = _orthogonalized(matrix)
+                update = _orthogonalized(matrix.to(self.dtype))
                 scale = max(matrix.shape[0] / matrix.shape[1], 1) ** 0.5
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.add_(update.reshape(weight.shape), alpha=-group["lr"] * scale)

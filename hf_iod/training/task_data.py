@@ -1,9 +1,10 @@
 """The images and classes of one task."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from hf_iod.data.records import Sample
+from hf_iod.hub.manifest import Framing
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,8 @@ class TaskData:
     number: int
     classes: list[str]
     samples: list[Sample]
+    framings: dict[str, Framing] = field(default_factory=dict)  # for each class
+    unlabelled: list[Sample] = field(default_factory=list)
 
     def columns(self, first: int = 0) -> dict[str, int]:
         return {name: column for column, name in enumerate(self.classes, first)}
@@ -29,3 +32,6 @@ class TaskData:
 
     def with_samples(self, samples: list[Sample]) -> Self:
         return replace(self, samples=samples)
+
+    def of_classes(self, classes: list[str]) -> Self:
+        return replace(self, classes=classes)

@@ -10,6 +10,8 @@ from torch import nn
 from hf_iod.adapter_options import AdapterOptions
 from hf_iod.console import say
 from hf_iod.data.records import Sample
+from hf_iod.data.tiling import all_tiles, tiled
+from hf_iod.metrics.scores import Scores
 from hf_iod.training.batches import Sampler
 from hf_iod.training.checkpoints import Checkpoints
 from hf_iod.training.cycle import Cycle
@@ -17,6 +19,7 @@ from hf_iod.training.feature_store import FeatureStore
 from hf_iod.training.loop import Objective, Stage, min_batch_size, train
 from hf_iod.training.optimizers import ParameterGroups, adamw
 from hf_iod.training.run import Run
+from hf_iod.training.task_data import TaskData
 
 MIN_EPOCH_STEPS = 25  # a handful of images needs more passes than a thousand do
 
@@ -27,6 +30,8 @@ class Trainer:
     checkpoints: Checkpoints
     task_number: int
     run_seed: int
+    wants_scores: bool = False  # on images that it holds back, since there are no others
+    scores: Scores = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     trained: set[nn.Parameter] = field(default_factory=set)
 
@@ -45,6 +50,17 @@ class Trainer:
         """Tell the user of a decision, and keep it for the model card."""
         self.notes.append(message)
         say(message)
+
+    def framed(self, data: TaskData) -> tuple[TaskData, "Trainer"]:
+        """The pictures as these classes will see them, and a trainer for their size."""
+        framing = data.framings[data.classes[0]]
+        form = replace(self.store.input_format, longest_side=framing.image_size)
+        if (side := framing.tile) and any(max(s.size_wh) > side for s in data.samples):
+            tiles = tiled(data.samples, data.classes, side, form.as_displayed)
+            self.note(f"Training on {len(tiles)} tiles of {side} px. See --tile.")
+            unlabelled = all_tiles(data.unlabelled, side, form.as_displayed)
+            data = replace(data, samples=tiles, unlabelled=unlabelled)
+        return data, replace(self, store=replace(self.store, input_format=form))
 
     def fit(self, objective: Objective, stage: Stage) -> None:
         stage = replace(stage, name=f"task {self.task_number} {stage.name}")

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from matplotlib.cbook import get_sample_data
 
 from hf_iod.data.shapes import SHAPES, write_shapes
 from hf_iod.images import SUFFIXES
+from hf_iod.scratch import ScratchFolder
 
 FOLDER = "examples"  # in a model's folder or repo
 _MOST_PICTURES = 6
@@ -20,8 +20,8 @@ class Examples:
     """Copies in a temporary folder, because Gradio serves files from few other places."""
 
     def __init__(self, source: str | os.PathLike[str] | None, classes: Collection[str]) -> None:
-        self._home = tempfile.TemporaryDirectory(prefix="hf-iod-")
-        home, own = Path(self._home.name), _owners_files(source) if source else []
+        self._home = ScratchFolder()
+        home, own = self._home.path, _owners_files(source) if source else []
         pictures = [path for path in own if path.suffix.lower() in SUFFIXES][:_MOST_PICTURES]
         archives = [path for path in own if path.suffix.lower() == ".zip"]
         self.pictures = [shutil.copy(str(path), str(home)) for path in pictures]

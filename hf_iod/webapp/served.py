@@ -4,10 +4,10 @@ import os
 from functools import lru_cache
 
 from hf_iod.devices import resolve_device
-from hf_iod.experiments.new_model import new_model
 from hf_iod.hub.history import History
 from hf_iod.hub.loading import open_history
 from hf_iod.inference.predictor import Predictor
+from hf_iod.learning.new_model import new_model
 from hf_iod.methods import DEFAULT_METHOD, parse_options
 from hf_iod.methods.auto import model_of
 from hf_iod.options import DEFAULT_BASE

@@ -15,6 +15,7 @@ from hf_iod.data.records import Corpus, Reading
 from hf_iod.errors import DatasetError, HfIodError
 from hf_iod.hub.folder import holds_model, save_history
 from hf_iod.hub.loading import read_history, read_manifest
+from hf_iod.learning.class_choice import in_present_names
 from hf_iod.methods import method_named
 from hf_iod.webapp.archive import unpack
 from hf_iod.webapp.served import Served
@@ -94,6 +95,9 @@ def _learn(served: Served, folder: Path, corpus: Corpus, **options: Any) -> Repo
     manifest = read_manifest(folder) if holds_model(folder) else served.history.manifest
     if not manifest.tasks:
         options |= {"base": manifest.base.id, "keep_base_classes": True}
+    corpus = in_present_names(corpus, state := manifest.state())
+    if state.dropped.issuperset(corpus.classes):  # a visitor has no --classes to ask with
+        options["classes"] = corpus.classes
     if set(corpus.classes) <= set(manifest.classes):
         if not method_named(manifest.method).options.independent_tasks:
             raise DatasetError(

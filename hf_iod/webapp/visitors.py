@@ -5,7 +5,6 @@ The browser holds only a random token.
 
 import secrets
 import shutil
-import tempfile
 import threading
 import time
 import traceback
@@ -19,6 +18,7 @@ from hf_iod.console import PROGRESS_LISTENER
 from hf_iod.data.records import Box
 from hf_iod.errors import HfIodError, TrainingError
 from hf_iod.hub.folder import scratch_of
+from hf_iod.scratch import ScratchFolder
 
 KEPT_SECONDS = 3600  # after a visitor's last action
 MAX_QUEUE = 8
@@ -58,13 +58,17 @@ class Job:
 @dataclass
 class Visitor:
     token: str = field(default_factory=secrets.token_urlsafe)
-    home: Path = field(default_factory=lambda: Path(tempfile.mkdtemp(prefix="hf-iod-")))
+    scratch: ScratchFolder = field(default_factory=ScratchFolder)
     photos: list[Photo] = field(default_factory=list)
     reports: list[Report] = field(default_factory=list)  # one for each task that they added
     trial: Path | None = None  # a photo that they drew nothing on, to try the model with
     job: Job | None = None
     lost_earlier_work: bool = False  # they came with a token that had expired
     last_seen: float = field(default_factory=time.monotonic)
+
+    @property
+    def home(self) -> Path:
+        return self.scratch.path
 
     @property
     def folder(self) -> Path:
@@ -111,9 +115,9 @@ class Visitors:
             self._all.pop(visitor.token, None)
         if visitor.job:
             visitor.job.cancel()
-            visitor.job.future.add_done_callback(lambda _: shutil.rmtree(visitor.home, True))
+            visitor.job.future.add_done_callback(lambda _: visitor.scratch.close())
         else:
-            shutil.rmtree(visitor.home, ignore_errors=True)
+            visitor.scratch.close()
 
     def sweep(self) -> None:
         with self._lock:

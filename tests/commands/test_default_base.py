@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from hf_iod.data.shapes import write_shapes
 from tests.support.tools import run
 
@@ -25,6 +27,7 @@ torch.testing.assert_close(model(pixels).logits[:, :100, :80].sigmoid(), theirs,
 """
 
 
+@pytest.mark.slow
 def test_two_tasks_beside_the_bases_own_classes(tmp_path, real_hub_env):
     write_shapes(tmp_path / "data", {"train": 12, "test": 3}, ["disc", "square", "star"], most=2)
     run(sys.executable, "-c", PROGRAM, env=real_hub_env, cwd=tmp_path)

@@ -10,7 +10,7 @@ from transformers import AutoModelForObjectDetection
 import hf_iod
 from hf_iod.data.shapes import SHAPES, write_shapes
 from hf_iod.methods import METHODS
-from hf_iod.methods.append_only.expert import QUERIES
+from hf_iod.methods.append_only.heads.network import QUERIES
 from hf_iod.methods.auto import open_model
 from tests.support.datasets import write_coco
 from tests.support.tools import EXPERT, FIRST, QUICK, SECOND, learn, pixel_values, snapshot
@@ -42,14 +42,24 @@ def either(request, trained, tmp_path):
     return shutil.copytree(source, tmp_path / "model")
 
 
-def test_an_update_teaches_its_class_and_changes_no_other(either, shapes, tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "kind", [{}, EXPERT | {"max_steps": 120, "batch_size": 4}], ids=["linear", "expert"]
+)
+def test_an_update_teaches_its_class_and_changes_no_other(
+    kind, shapes, base, second_look, tmp_path
+):
+    """An expert that is barely trained would forget: its weights are still small beside a step."""
+    either, look = tmp_path / "model", second_look if kind else "none"
+    learn(shapes, either, base, classes=FIRST, second_look=look, **kind)
     data = relabelled(scenes(tmp_path / "data", ["cog"], train=24, test=8), "cog", "disc")
-    report = hf_iod.learn(data, either, update="all", max_steps=40, batch_size=2)
-    assert (report["revision"], report["classes"]) == ("task-3", ["disc"])
-    assert report["metrics"]["recall"]["disc"] > report["metrics_before"]["recall"]["disc"] + 50
-    before, after = outputs(either, shapes, "task-2"), outputs(either, shapes)
-    for key in ("logits", "score_weights"):
-        assert torch.equal(after[key][:, : before.logits.shape[1], 1:], before[key][..., 1:])
+    report = hf_iod.learn(data, either, update="all", max_steps=70, batch_size=2)
+    assert (report["revision"], report["classes"]) == ("task-2", ["disc"])
+    assert (
+        report["metrics"]["per_class"]["disc"] > report["metrics_before"]["per_class"]["disc"] + 50
+    )
+    before, after = outputs(either, shapes, "task-1"), outputs(either, shapes)
+    assert torch.equal(after.logits[:, : before.logits.shape[1], 1:], before.logits[..., 1:])
     assert hf_iod.evaluate(either, shapes)["per_class"]["disc"] > 80
 
 
@@ -189,9 +199,8 @@ def test_a_merged_model_is_the_one_that_learned_both(either, shapes, tmp_path):
 
 
 def test_models_that_do_not_fit_are_not_merged(model, trained, shapes, base, base_of, tmp_path):
-    learn(shapes, tmp_path / "size", base, image_size=64, classes="disc")
     learn(shapes, tmp_path / "base", base_of("deformable"), classes="disc")
-    others = {"image sizes": tmp_path / "size", "bases": tmp_path / "base"}
+    others = {"bases": tmp_path / "base"}
     for words, other in (others | {"share weights": trained("dual-path")}).items():
         with pytest.raises(hf_iod.ModelError, match=words):
             hf_iod.merge(model, other)

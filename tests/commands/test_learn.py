@@ -30,7 +30,7 @@ def test_a_task_is_whatever_is_new(shapes, base, tmp_path, capsys):
         ({"clases": "disc"}, "Did you mean '--classes'"),
         ({"adapt": "allways"}, "Did you mean 'always'"),
         ({"method": "dual-path"}, "contradicts the saved model"),
-        ({"image_size": 320}, "which has 96"),
+        ({"image_size": 320, "update": "disc"}, "--image-size 96"),
         ({"base": "other/base"}, "contradicts"),
         ({"rank": 4}, "an option of dual-path"),
         ({"update": "sqare"}, "Did you mean 'square'"),

@@ -46,7 +46,7 @@ def test_a_test_split_that_copies_the_training_split_is_not_scored(shapes, base,
 
 
 def test_holdout_0_trains_on_every_image(shapes, base, tmp_path):
-    assert learn(shapes / "train", tmp_path, base, holdout=0)["metrics"]["images"] == 0
+    assert learn(shapes / "train", tmp_path, base, holdout=0)["held_out"].startswith("the training")
     assert json.loads((tmp_path / "config.json").read_text())["tasks"][0]["train_images"] == 49
 
 

@@ -12,6 +12,8 @@ from hf_iod.detectors.backbone import fold_batch_norms
 from hf_iod.detectors.detector import Detector
 from tests.support.bases import KINDS, SIZE
 
+pytestmark = pytest.mark.slow
+
 PIXELS = torch.randn(2, 3, SIZE, SIZE, generator=torch.Generator().manual_seed(0))
 
 

@@ -10,7 +10,7 @@ from torchvision.ops import nms
 
 from hf_iod.boxes import box_iou
 from hf_iod.detectors.adapters import add_lora, lora_parameters
-from hf_iod.methods.append_only.second_look import _crops
+from hf_iod.methods.append_only.dinov2 import _crops
 from hf_iod.modeling.nms import greedy_nms
 
 

@@ -29,6 +29,7 @@ def generated(name, folder):
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_a_config_trains_and_scores_every_task(path, base_of, tmp_path, monkeypatch):
     config, steps = yaml.safe_load(path.read_text()), []
     data = [generated(name, tmp_path) for name in CLASSES if name in str(config["data"])]

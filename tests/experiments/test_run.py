@@ -22,6 +22,7 @@ def options(base):
     return {"base": base, "image_size": SIZE, **QUICK["append-only"]}
 
 
+@pytest.mark.slow
 def test_a_run_writes_everything_and_its_settings_repeat_it(shapes, options, tmp_path):
     data, out = shutil.copytree(shapes, tmp_path / "data"), tmp_path / "out"
     for labels in data.rglob("*.json"):

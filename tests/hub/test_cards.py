@@ -57,6 +57,7 @@ def test_without_the_old_data_forgetting_is_not_claimed(trained):
 def test_a_name_stays_text(trained, name):
     manifest = read_manifest(trained())
     manifest.tasks[0].classes[0] = name
+    manifest.tasks[0].framings[name] = manifest.base_framing
     tokens = (
         MarkdownIt("commonmark").enable("table").parse(ModelCard(render_card(manifest, None)).text)
     )
@@ -77,7 +78,8 @@ def test_the_usage_snippet_runs(hub, model, shapes, tmp_path, monkeypatch, capsy
 
 def test_the_source_is_readable_and_names_the_repo(trained):
     manifest = read_manifest(trained())
-    manifest.tasks[0].classes[0] = "st.john's_wort/R&D"
+    manifest.tasks[0].classes[0] = name = "st.john's_wort/R&D"
+    manifest.tasks[0].framings[name] = manifest.base_framing
     card = render_card(manifest, "me/fish.v2")
     assert "&#" not in card
     assert "\n# me/fish.v2\n" in card

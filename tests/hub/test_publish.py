@@ -137,6 +137,7 @@ def test_learn_and_benchmark_publish(hub, shapes, base, repo_id, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_offline_once_cached(hub, model, shapes, repo_id):
     hf_iod.push(model, repo_id)
     pipeline("object-detection", model=repo_id, revision="task-1")

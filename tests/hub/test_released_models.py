@@ -1,5 +1,6 @@
 """Models saved by earlier releases must open whole. Never rewrite tests/released: add to it."""
 
+import json
 import shutil
 
 import pytest
@@ -10,8 +11,11 @@ from transformers import AutoImageProcessor, AutoModelForObjectDetection
 import hf_iod
 from hf_iod.data.shapes import write_shapes
 from hf_iod.hub.manifest import FORMAT_VERSION
+from hf_iod.hub.migration import migrate
 from hf_iod.methods import METHODS
 from tests.support.tools import EXPERT, QUICK, ROOT
+
+pytestmark = pytest.mark.slow
 
 RELEASED = ROOT / "tests" / "released"
 
@@ -68,7 +72,7 @@ def test_a_version_2_model_goes_on_at_its_own_token_stride(monkeypatch, tmp_path
     settings = EXPERT | {"from_": "append-only", "second_look": "../format-1/second-look"}
     hf_iod.learn(data, tmp_path / "model", **settings)
     model = AutoModelForObjectDetection.from_pretrained(tmp_path / "model")
-    assert {head.grid.stride for head in model.heads.values()} == {8}  # its base's middle map
+    assert {head.token_stride for head in model.heads.values()} == {8}  # its base's middle map
 
 
 def test_a_version_1_model_takes_an_expert_and_edits_and_keeps_its_files(monkeypatch, tmp_path):
@@ -88,3 +92,52 @@ def test_a_version_1_model_takes_an_expert_and_edits_and_keeps_its_files(monkeyp
     assert torch.equal(after(pixels, unknown=True).logits[:, :24, :2], before(pixels).logits)
     assert after.history.weights[:2] == before.history.weights
     assert after.history.manifest.starts_with(before.history.manifest)  # so its Hub tags hold
+
+
+@pytest.mark.parametrize("name", ["gated", "updated", "merged", "tiled"])
+def test_a_version_3_model_shows_its_detections_also_after_further_tasks(
+    name, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(RELEASED / "format-3")
+    expected = safetensors.torch.load_file("detections.safetensors")
+
+    def assert_shows(folder, revision, saved):
+        detector = hf_iod.load(folder, revision=revision, threshold=0.1)
+        for index, image in enumerate(expected["images"].numpy()):
+            rows = [
+                [detector.classes.index(e["label"]), e["score"], *e["box"].values()]
+                for e in detector(image)
+            ]
+            found, theirs = torch.tensor(rows).reshape(-1, 6), expected[f"{name} {saved} {index}"]
+            torch.testing.assert_close(found[:, :2], theirs[:, :2], atol=1e-3, rtol=0)
+            torch.testing.assert_close(found, theirs, atol=0.05, rtol=0)
+
+    folder, revisions = shutil.copytree(name, tmp_path / "model"), hf_iod.info(name)["revisions"]
+    data = write_shapes(tmp_path / "data", {"train": 12}, ["disc", "triangle"], (96, 96), most=1)
+    settings = {"second_look": "../format-1/second-look", "holdout": 0}
+    hf_iod.learn(data, folder, adapt="never", **settings)
+    hf_iod.edit(folder, drop="triangle")
+    for revision in revisions:
+        assert_shows(name, revision, revision)
+        assert_shows(folder, revision, revision)
+    assert_shows(folder, None, revisions[-1])
+    hf_iod.learn(data, folder, update=hf_iod.info(name)["classes"][-1], max_steps=2, **settings)
+    hf_iod.learn(data, folder, update="disc", **settings)
+    hf_iod.learn(
+        data,
+        tmp_path / "other",
+        base="../format-1/base",
+        classes="triangle",
+        **QUICK["append-only"],
+        image_size=96,
+    )
+    hf_iod.merge(tmp_path / "other", name)
+    hf_iod.edit(tmp_path / "other", drop="triangle")
+    assert_shows(tmp_path / "other", None, revisions[-1])
+    assert hf_iod.info(folder)["framings"]["disc"]["tile"] == (96 if name == "tiled" else None)
+
+
+def test_a_version_3_update_of_a_tiled_class_stays_tiled():
+    config = json.loads((RELEASED / "format-3" / "updated" / "config.json").read_text())
+    config["tasks"][0]["tiled"] = True
+    assert [framing.tile for framing in migrate(config).framings] == [96]

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import pytest
 from transformers import pipeline
 
 import hf_iod
@@ -38,6 +39,7 @@ print(json.dumps([*refusals, detect(trust_remote_code=True)]))
 """
 
 
+@pytest.mark.slow
 def test_trust_remote_code_works_with_the_package_and_names_it_without(trained, shapes):
     hf_iod.push(trained(), "me/remote")
     image = str(shapes / "test" / "test-0000.jpg")

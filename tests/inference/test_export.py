@@ -2,6 +2,7 @@
 
 import json
 import sys
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -11,14 +12,16 @@ import hf_iod
 from hf_iod.detections import Detections
 from tests.support.tools import ROOT, learn, run
 
+pytestmark = pytest.mark.slow
 SIZES = [(128, 128), (200, 77), (77, 200), (128, 85), (33, 500), (500, 430), (1, 1)]
 
 
 @pytest.mark.parametrize(
-    "model", ["format-3/append-only", "format-1/append-only", "format-2/dual-path"]
+    "model",
+    ["format-4/append-only", "format-3/append-only", "format-1/append-only"],
 )
 def test_an_export_runs_alone_and_gives_predicts_detections(model, shapes, tmp_path, monkeypatch):
-    """The first has the base's classes, a gated linear head, an expert and an update of it."""
+    """The first two have the base's classes, a linear head, an expert and an update."""
     folder = ROOT / "tests" / "released" / model
     monkeypatch.chdir(folder.parent)
     assert_export_agrees(folder, shapes, tmp_path)
@@ -35,13 +38,13 @@ def assert_export_agrees(folder, shapes, tmp_path):
     exported = json.loads(process.stdout)
     expected = hf_iod.predict(folder, paths, threshold=0, tile="off")
     for size, *results in zip(SIZES, expected, exported, strict=True):
-        ours, theirs = (Detections.from_json(each["detections"]) for each in results)
-        ours = ours.best(3)
-        same = (ours.labels[:, None] == theirs.labels) & (
-            abs(ours.scores[:, None] - theirs.scores) < 0.03
-        )
-        distances = np.abs(ours.boxes_xyxy[:, None] - theirs.boxes_xyxy).max(2)
-        assert (same & (distances < 1 + 0.02 * max(size))).any(1).all(), size
+        for ours, theirs in permutations(Detections.from_json(r["detections"]) for r in results):
+            ours = ours.best(max(3, (ours.scores > 0.1).sum()))  # all that is not suppressed
+            same = (ours.labels[:, None] == theirs.labels) & (
+                abs(ours.scores[:, None] - theirs.scores) < 0.03
+            )
+            distances = np.abs(ours.boxes_xyxy[:, None] - theirs.boxes_xyxy).max(2)
+            assert (same & (distances < 1 + 0.02 * max(size))).any(1).all(), size
 
 
 def test_deformable_attention_exports_for_any_shape(base_of, shapes, tmp_path):

@@ -12,6 +12,8 @@ from hf_iod.methods.auto import open_model
 from tests.support.small_pvt import small_pvt
 from tests.support.tools import FIRST, ROOT, SECOND, learn_two_tasks, pixel_values
 
+pytestmark = pytest.mark.slow
+
 STRONG = {"max_steps": 2, "head_steps": 0, "lr": 0.03, "head_lr": 0.05}
 
 

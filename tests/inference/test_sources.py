@@ -161,7 +161,7 @@ def test_unknown_objects_can_be_shown_alone(detector, paths):
 def write_video(path, images, rotation=0, pixel_aspect=1):
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", Fraction(5), {"crf": "5"})
-        stream.width, stream.height = images[0].size
+        stream.codec_context.width, stream.codec_context.height = images[0].size
         stream.codec_context.sample_aspect_ratio = Fraction(pixel_aspect)
         stream.set_display_rotation(rotation)
         for image in [*images, None]:

@@ -1,6 +1,5 @@
 """Large pictures: tiles, seams, and when to use them."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +10,14 @@ from PIL import Image
 from scipy import ndimage
 
 import hf_iod
-from benchmarks.large_pictures import enlarged, mosaics
+from benchmarks.large_pictures import mosaics
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.records import Box, Corpus, Sample
 from hf_iod.data.tiling import tile_side_for, tiled
 from hf_iod.detections import Detections
+from hf_iod.hub.manifest import Framing
 from hf_iod.images import load_image
-from hf_iod.inference.tiling import Tiling, detect_in_tiles, tiling_for
+from hf_iod.inference.tiling import detect_in_tiles, one_label_each, tile_side
 from hf_iod.metrics.scores import score_detections
 from hf_iod.tiles import OVERLAP, tile_windows
 from tests.support.tools import EXPERT, learn
@@ -52,7 +52,7 @@ def test_objects_on_seams_are_joined(objects):
         x, y = x + 140 * (index % 3), y + 140 * (index // 3)
         truth.append([x, y, x + w, y + h])
         picture.paste(255, truth[-1])
-    found = detect_in_tiles(picture, Tiling(100, True), blobs)
+    found = detect_in_tiles(picture, 100, blobs)
     assert sorted(found.boxes_xyxy.tolist()) == sorted(truth)
     assert (found.scores == 0.9).all()
 
@@ -60,22 +60,23 @@ def test_objects_on_seams_are_joined(objects):
 def test_an_object_that_is_larger_than_a_tile_is_found_once():
     picture = Image.new("L", (420, 420))
     picture.paste(255, box := [30, 50, 330, 260])
-    assert detect_in_tiles(picture, Tiling(100, True), blobs).boxes_xyxy.tolist() == [box]
+    assert detect_in_tiles(picture, 100, blobs).boxes_xyxy.tolist() == [box]
 
 
 @pytest.mark.parametrize(
-    ("taught", "longest", "choice", "tiling"),
+    ("taught", "longest", "choice", "side"),
     [
-        ((640, False), 1200, "auto", None),
-        ((640, False), 4000, "auto", Tiling(640, False)),
-        ((4000, False), 4000, "auto", None),
-        ((640, True), 1200, "auto", Tiling(640, True)),
-        ((640, True), 4000, "off", None),
-        ((640, False), 1200, 500, Tiling(500, True)),
+        (None, 4000, "auto", None),
+        (640, 700, "auto", None),
+        (640, 1200, "auto", 640),
+        (640, 4000, "off", None),
+        (None, 1200, 500, 500),
+        (640, 400, 500, None),
     ],
 )
-def test_when_a_picture_is_tiled(taught, longest, choice, tiling):
-    assert tiling_for(taught, (longest, 300), choice) == tiling
+def test_when_a_picture_is_tiled(taught, longest, choice, side):
+    framing = Framing(image_size=640, tile=taught, picture_side=640)
+    assert tile_side(framing, (longest, 300), choice) == side
 
 
 @pytest.mark.parametrize(
@@ -104,53 +105,18 @@ def test_each_tile_counts_as_an_image_for_the_limit_on_detections(ap):
     assert score_detections([tiles], [boxes], ["a"], ap)["map50"] == pytest.approx(100)
 
 
-def test_a_few_objects_in_tiles_join_those_of_the_whole_picture():
-    def detect(images):
-        for image in images:
-            if image.width == 2000:
-                yield Detections.of(["faint"], [0.4], [[900, 900, 1200, 1200]])
-            else:
-                count = int(image.getpixel((20, 20)) == 255)
-                yield Detections.of(["tiny"] * count, [0.9] * count, [[10, 10, 30, 30]] * count)
-
-    picture = Image.new("L", (2000, 2000))
-    picture.putpixel((20, 20), 255)
-    assert list(detect_in_tiles(picture, Tiling(500, False), detect).labels) == ["tiny", "faint"]
-
-
-def test_tiles_do_not_overrule_the_whole_picture_on_an_object_that_is_larger_than_they():
-    def detect(images):
-        for image in images:
-            label, score = ("sofa", 0.3) if image.width == 2000 else ("person", 0.8)
-            yield Detections.of([label], [score], [[0, 0, *image.size]])
-
-    found = detect_in_tiles(Image.new("L", (2000, 2000)), Tiling(500, False), detect)
-    assert (list(found.labels), found.views) == (["sofa"], 1)
-
-
-@pytest.mark.parametrize(("length", "is_tiled"), [(550, True), (900, False)])
-def test_only_an_object_that_is_far_larger_than_a_tile_marks_an_ordinary_scene(length, is_tiled):
-    def detect(images):
-        for image in images:
-            box = [0, 0, length, 300] if image.width == 2000 else [200, 200, 260, 260]
-            yield Detections.of(["a"], [0.9], [box])
-
-    found = detect_in_tiles(Image.new("L", (2000, 2000)), Tiling(500, False), detect)
-    assert (found.views > 1) == is_tiled
-
-
-@pytest.mark.parametrize("is_certain", [True, False])
-def test_what_only_the_whole_picture_shows_stays_in_the_ranking(is_certain):
-    def detect(images):
-        for image in images:
-            label, score = ("puffin", 0.4) if image.width == 2000 else ("shark", 0.6)
-            count = int(image.getpixel((20, 20)) == 255)
-            yield Detections.of([label] * count, [score] * count, [[10, 10, 90, 90]] * count)
-
-    picture = Image.new("L", (2000, 2000))
-    picture.putpixel((20, 20), 255)
-    found = detect_in_tiles(picture, Tiling(500, is_certain), detect)
-    assert list(found.labels) == ["shark", "puffin"]
+@pytest.mark.parametrize(
+    ("whole", "tiled", "label"),
+    [
+        (("cat", 0.98), ("raccoon", 0.6), "raccoon"),
+        (("cat", 0.98), ("raccoon", 0.4), "cat"),
+        (("fox", 0.7), ("raccoon", 0.6), "fox"),
+        (("unknown", 0.9), ("cat", 0.6), "cat"),
+    ],
+)
+def test_an_object_has_one_label_across_tilings(whole, tiled, label):
+    groups = [Detections.of([name], [score], [[0, 0, 9, 9]]) for name, score in (whole, tiled)]
+    assert list(one_label_each(groups, ["cat"]).labels) == [label]
 
 
 def test_score_counts_the_tiles_that_predict_reports():
@@ -161,7 +127,8 @@ def test_score_counts_the_tiles_that_predict_reports():
     assert hf_iod.score([entry], corpus)["map50"] == pytest.approx(100)
 
 
-def test_mosaics_are_tiled_and_enlarged_photos_are_not(experts, shapes, base, tmp_path):
+@pytest.mark.slow
+def test_mosaics_are_tiled_if_asked_or_taught_so(experts, shapes, base, tmp_path):
     corpus = read_corpus(shapes)
 
     def ap50(model, samples, **options):
@@ -171,13 +138,11 @@ def test_mosaics_are_tiled_and_enlarged_photos_are_not(experts, shapes, base, tm
 
     test = [*corpus.splits["test"], *corpus.splits["test"][:3]]
     large, plain = mosaics(test, tmp_path / "test"), ap50(experts, test)
-    assert ap50(experts, large) > plain - 15 > ap50(experts, large, tile="off")
-    found = hf_iod.predict(experts, [sample.image for sample in large], threshold=0)
+    assert ap50(experts, large, tile=128) > plain - 15 > ap50(experts, large)
+    found = hf_iod.predict(experts, [sample.image for sample in large], threshold=0, tile=128)
     scored = hf_iod.score(found, Corpus("", {"test": large}, corpus.classes))
     assert found[0]["tiles"] > 1
-    assert scored["map50"] == pytest.approx(ap50(experts, large), abs=0.1)
-    photos = enlarged(test, tmp_path / "photos")
-    assert ap50(experts, photos) > ap50(experts, photos, tile="off") - 2
+    assert scored["map50"] == pytest.approx(ap50(experts, large, tile=128), abs=0.1)
     train = Corpus(
         "", {"train": mosaics(corpus.splits["train"], tmp_path / "train")}, corpus.classes
     )
@@ -185,5 +150,4 @@ def test_mosaics_are_tiled_and_enlarged_photos_are_not(experts, shapes, base, tm
         train, tmp_path / "model", base, holdout=0, **EXPERT | {"max_steps": 100, "image_size": 64}
     )["notes"]
     assert "tiles of" in notes[0]
-    assert json.loads((tmp_path / "model" / "config.json").read_text())["tasks"][0]["tiled"]
     assert ap50(tmp_path / "model", large) > ap50(tmp_path / "model", large, tile="off") + 10

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -11,26 +10,17 @@ from transformers import AutoImageProcessor
 import hf_iod
 from hf_iod import ModelError, OptionError
 from hf_iod.boxes import cxcywh_to_xyxy
-from hf_iod.data.records import Box, Sample
 from hf_iod.data.shapes import write_shapes
-from hf_iod.methods.append_only import (
-    arbitration,
-    examples,
-    expert_training,
-    gate,
-    learning,
-    linear_training,
-    solver,
-)
-from hf_iod.methods.append_only.calibration import centred_on_best_f1, platt_scaling
-from hf_iod.methods.append_only.class_summaries import fit_statistics
-from hf_iod.methods.append_only.configuration import AppendOnlyOptions
-from hf_iod.methods.append_only.expert import FIRST_BLOCK, QUERIES, Expert
-from hf_iod.methods.append_only.expert_losses import Objects, expert_losses
-from hf_iod.methods.append_only.expert_training import Schedule
+from hf_iod.methods.append_only import learning
+from hf_iod.methods.append_only.heads import gate, rivals
+from hf_iod.methods.append_only.heads.network import QUERIES, Expert
 from hf_iod.methods.append_only.pooling import roi_align
 from hf_iod.methods.append_only.statistics import TEMPERATURE, ClassStatistics, SharedCovariance
-from hf_iod.methods.append_only.windows import draw_window
+from hf_iod.methods.append_only.training import examples, solver
+from hf_iod.methods.append_only.training import linear as linear_training
+from hf_iod.methods.append_only.training.calibration import centred_on_best_f1, platt_scaling
+from hf_iod.methods.append_only.training.expert_losses import Objects, expert_losses
+from hf_iod.methods.append_only.training.summaries import fit_statistics
 from hf_iod.methods.auto import open_model
 from tests.support.tools import EXPERT, learn, pixel_values
 
@@ -81,19 +71,16 @@ def test_an_expert_flags_unknowns_and_only_then_runs_the_base(experts, shapes):
 
 
 @pytest.mark.parametrize("threshold", [0.1, 0.3, 0.5, 0.999])
-def test_an_expert_skips_weak_proposals_and_changes_no_detection(experts, shapes, threshold):
-    detector, queries = hf_iod.load(experts), []
-    for head in detector.model.heads.values():
-        head.expert.register_forward_hook(lambda _, __, out: queries.append(out[0].shape[1]))
+def test_a_lower_threshold_only_adds_detections(experts, shapes, threshold):
+    detector = hf_iod.load(experts)
     for path in sorted((shapes / "test").glob("*.jpg"))[:6]:
         everything = [each for each in detector(path, threshold=0) if each["score"] > threshold]
         assert detector(path, threshold=threshold) == everything
-    assert set(queries) == {FIRST_BLOCK, QUERIES}
 
 
 def tokens_of_each_pass(folder, pixels):
     model, counts = open_model(folder), []
-    for look in model.second_looks.values():
+    for look in model.dinov2_models.values():
         look.register_forward_hook(lambda _, __, output: counts.append(output[0].shape[1] - 1))
     model(pixels)
     return counts
@@ -113,24 +100,10 @@ def test_a_task_takes_the_token_stride_of_the_earlier_ones(
         learn(shapes, tmp_path, base, update="disc", token_stride=32, **settings)
 
 
-@pytest.mark.parametrize(("steps", "sides"), [(12, {96}), (24, {80, 96})])
-def test_an_expert_that_sees_its_images_often_trains_at_a_second_scale(
-    steps, sides, base, tmp_path, monkeypatch
-):
-    seen, draw = [], expert_training.draw_window
-    monkeypatch.setattr(
-        expert_training, "draw_window", lambda *args: seen.append(args[1][0]) or draw(*args)
-    )
-    data, settings = scenes(tmp_path, "star", train=6, test=1), EXPERT | {"max_steps": steps}
-    learn(data, tmp_path / "model", base, image_size=96, **settings)
-    assert set(seen) == sides
-    assert seen[-2:] == [96, 96]
-
-
 @pytest.mark.parametrize(("needed", "kind"), [(0, "linear"), (1.01, "expert")])
 def test_adapt_auto_trains_one_kind_and_says_why(shapes, base, tmp_path, monkeypatch, needed, kind):
     monkeypatch.setattr(learning, "ENOUGH_RECALL", needed)
-    [note] = learn(shapes, tmp_path, base, **EXPERT | {"adapt": "auto"})["notes"]
+    [note, *_] = learn(shapes, tmp_path, base, **EXPERT | {"adapt": "auto"})["notes"]
     assert ("an expert" in note) == (kind == "expert")
     assert [head.record.kind for head in open_model(tmp_path).heads.values()] == [kind]
 
@@ -143,41 +116,24 @@ def test_class_statistics_keep_a_class_off_another_tasks_objects(
     for data in (stars, discs):
         learn(data, tmp_path / "model", base, **schedule)
     model = open_model(tmp_path / "model")
-    on_discs, on_stars = (best_scores(model, data, 1).mean() for data in (discs, stars))
+    assert best_scores(model, discs, 0).mean() < 0.3  # the later head takes its own objects
+    hf_iod.edit(tmp_path / "model", drop="star")  # a rival, even when it is gone
+    model = open_model(tmp_path / "model")
+    on_discs, on_stars = (best_scores(model, data, 0).mean() for data in (discs, stars))
     for name in ("TASK_POWER", "CLASS_POWER"):
-        monkeypatch.setattr(arbitration, name, 0)
-    assert on_discs > 0.9 * best_scores(model, discs, 1).mean()
-    assert on_stars < 0.3 * best_scores(model, stars, 1).mean()
+        monkeypatch.setattr(rivals, name, 0)
+    assert on_discs > 0.9 * best_scores(model, discs, 0).mean()
+    assert on_stars < 0.3 * best_scores(model, stars, 0).mean()
 
 
-def test_the_gate_keeps_a_lone_class_from_claiming_other_objects(base, second_look, tmp_path):
-    discs, others = scenes(tmp_path, "disc", train=40, test=10), scenes(tmp_path, "square", test=10)
-    own, foreign = {}, {}
-    for look in ("none", second_look):
-        learn(discs, tmp_path / look, base, keep_base_classes=True, second_look=look)
-        model = open_model(tmp_path / look)
-        own[look], foreign[look] = (best_scores(model, data, -1).mean() for data in (discs, others))
-        assert (best_scores(model, discs, [0, 1]) < 0.5).all()  # the base's classes yield
-    assert own[second_look] > 0.7
-    assert foreign[second_look] < foreign["none"] / 2
-
-
-def test_an_expert_keeps_its_scores_only_for_what_is_like_its_classes(experts, shapes):
-    model = open_model(experts, "task-1")
-    [head], pixels = model.heads.values(), pixel_values(model, shapes)
-    assert head.record.min_similarity == gate.MIN_DOMAIN_SIMILARITY
-
-    def share_of_scores_kept():
-        checked = model(pixels)
-        head.record.min_similarity, least = None, head.record.min_similarity
-        unchecked, head.record.min_similarity = model(pixels), least
-        assert torch.equal(checked.logits, unchecked.logits)
-        shown = unchecked.logits.sigmoid() * unchecked.score_weights > 0.5
-        return (checked.score_weights / unchecked.score_weights)[shown]
-
-    assert share_of_scores_kept().min() > 0.95
-    model.statistics[head.record.statistics]["dinov2"].mean.zero_()  # now nothing is like them
-    assert share_of_scores_kept().max() < 0.05
+def test_a_shown_class_takes_its_objects_from_the_bases_classes(base, tmp_path):
+    discs = scenes(tmp_path, "disc", train=40, test=10)
+    learn(discs, tmp_path / "model", base, keep_base_classes=True)
+    model = open_model(tmp_path / "model")
+    taken = best_scores(model, discs, [0, 1])
+    hf_iod.edit(tmp_path / "model", drop="disc")
+    model = open_model(tmp_path / "model")
+    assert best_scores(model, discs, [0, 1]).amax(1).mean() > 3 * taken.amax(1).mean()
 
 
 def on_the_left(boxes):
@@ -228,38 +184,18 @@ def test_a_second_look_that_is_out_of_reach(shapes, base, tmp_path, monkeypatch)
 @pytest.mark.parametrize("boxes", [0, 1, 400])
 def test_the_losses_are_finite_with_no_object_or_a_crowd(boxes):
     torch.manual_seed(0)
-    expert = Expert([4, 4, 4], [8, 16, 32], 2).requires_grad_(True)
+    expert = Expert({"fine": 4, "middle": 4, "coarse": 4}, 16, 2).requires_grad_(True)
     pyramid = expert.first_stage([torch.randn(1, 4, n, n) for n in (9, 5, 3)])
     corners = torch.rand(boxes, 2) * 60
     truth = torch.cat([corners, corners + 0.5 + torch.rand(boxes, 2) * 10], 1)
 
     def losses(ignored):
         objects = Objects(truth, torch.arange(boxes) % 2, torch.tensor(ignored).reshape(-1, 4))
-        return expert_losses(expert, pyramid, 0, objects, torch.Generator().manual_seed(0))
+        return expert_losses(expert, pyramid, [objects], [0])
 
     sum(losses([]).values()).backward()
     assert all(p.grad.isfinite().all() for p in expert.parameters() if p.grad is not None)
     assert losses([0.0, 0, 80, 80])["class"] < losses([])["class"]  # a crowd is no background
-
-
-@given(st.integers(0, 10**6), st.integers(32, 1400), st.integers(32, 1400))
-def test_a_window_lies_in_the_image_and_holds_its_object(seed, width, height):
-    random = np.random.default_rng(seed)
-    (x0, x1), (y0, y1) = np.sort(random.random((2, 2))) * [[width], [height]]
-    sample = Sample(None, (width, height), (Box("a", x0, y0, x1 - x0, y1 - y0),))
-    window = draw_window(sample, (width, height), 32, {"a": 3}, {"a": 1}, random)
-    left, top, right, bottom = window.xyxy
-    assert (left % 32, top % 32) == (0, 0)
-    assert 0 <= left < right <= width and 0 <= top < bottom <= height
-    assert window.objects.labels.tolist() == [3]
-    expected = [x0 - left, y0 - top, x1 - left, y1 - top]
-    assert window.objects.boxes[0].tolist() == pytest.approx(expected, abs=0.01)
-
-
-def test_the_schedule_grows_with_the_data():
-    schedules = [Schedule.of(n, AppendOnlyOptions(), 1, 1) for n in (10, 400, 100_000)]
-    windows = [s.steps * s.batch_size * s.windows_per_image for s in schedules]
-    assert windows[0] < windows[1] < 8 * 100_000 <= windows[2]
 
 
 @given(st.integers(0, 10**6))

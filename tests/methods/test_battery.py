@@ -7,11 +7,13 @@ from transformers import AutoModelForObjectDetection, pipeline
 
 import hf_iod
 from hf_iod.detectors.adapters import learned_state
-from hf_iod.experiments.start import Start
+from hf_iod.learning.start import Start
 from hf_iod.methods import METHODS
 from hf_iod.methods.auto import open_model
 from tests.support.bases import KINDS, TWO_STAGE
 from tests.support.tools import FIRST, SECOND, learn, pixel_values
+
+pytestmark = pytest.mark.slow
 
 GRADIENT = {
     "max_steps": 16,

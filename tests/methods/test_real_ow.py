@@ -12,6 +12,8 @@ from hf_iod.training.run import Run
 from tests.support.small_pvt import small_pvt
 from tests.support.tools import learn, learn_two_tasks, pixel_values
 
+pytestmark = pytest.mark.slow
+
 LN2, LN3 = math.log(2), math.log(3)
 
 

@@ -12,7 +12,7 @@ from accelerate import PartialState
 
 import hf_iod
 from hf_iod.detectors.adapters import learned_state
-from hf_iod.experiments.start import Start
+from hf_iod.learning.start import Start
 from hf_iod.options import RunOptions
 from hf_iod.training import feature_store
 from hf_iod.training.run import learning_run

@@ -1,4 +1,5 @@
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,10 +8,11 @@ from huggingface_hub import constants
 
 import hf_iod
 from hf_iod.data.shapes import write_shapes
-from hf_iod.experiments.tasks import TaskRunner
+from hf_iod.learning.tasks import TaskRunner
 from hf_iod.methods.auto import open_model
+from hf_iod.scratch import ScratchFolder
 from hf_iod.training.cache import TensorCache, pack_maps, unpack_maps
-from tests.support.tools import learn
+from tests.support.tools import learn, run
 
 
 def tensors(folder):
@@ -21,10 +23,13 @@ def test_the_limit_holds_and_a_damaged_entry_is_a_miss(tmp_path):
     cache = TensorCache(tmp_path, 10_000)
     for key in "abcd":
         cache.put(key, {"x": torch.ones(1000)})
-    assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 10_000
+    assert sum(path.stat().st_size for path in tmp_path.glob("*.safetensors")) <= 10_000
     assert [cache.get(key) is not None for key in "abcd"] == [True, True, False, False]
     (tmp_path / "a.safetensors").write_bytes(b"cut")
     assert cache.get("a") is None
+    content = (tmp_path / "b.safetensors").read_bytes()
+    (tmp_path / "b.safetensors").write_bytes(content[:-2000] + bytes(2000))
+    assert cache.get("b") is None
 
 
 def test_a_task_evicts_only_what_earlier_tasks_of_its_run_left_unread(tmp_path):
@@ -36,7 +41,7 @@ def test_a_task_evicts_only_what_earlier_tasks_of_its_run_left_unread(tmp_path):
     assert cache.get("b")
     for key in "defg":
         cache.put(key, entry)
-    assert {path.stem for path in tmp_path.iterdir()} == {"of another run", *"bde"}
+    assert {path.stem for path in tmp_path.glob("*.safetensors")} == {"of another run", *"bde"}
 
 
 def test_a_later_task_is_cached_though_an_earlier_one_filled_the_cache(base, tmp_path, monkeypatch):
@@ -45,7 +50,7 @@ def test_a_later_task_is_cached_though_an_earlier_one_filled_the_cache(base, tmp
 
     def listing(*args):
         run_task(*args)
-        kept.append(set(cache.iterdir()))
+        kept.append(set(cache.glob("*.safetensors")))
 
     monkeypatch.setattr(TaskRunner, "run_task", listing)
     small = {"cache_dir": cache, "cache_gb": 2e-4, "image_size": 96, "adapt": "never"}
@@ -57,11 +62,10 @@ def test_a_later_task_is_cached_though_an_earlier_one_filled_the_cache(base, tmp
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
 def test_half_precision_neither_overflows_nor_underflows(scale):
     maps = [torch.rand(4, 3, 5) * scale, torch.rand(2, 1, 2) * scale]
-    torch.testing.assert_close(
-        unpack_maps(pack_maps(maps), [(slice(None),) * 2] * 2, "cpu"), maps, rtol=1e-3, atol=0
-    )
+    torch.testing.assert_close(unpack_maps(pack_maps(maps), 2, "cpu"), maps, rtol=1e-3, atol=0)
 
 
+@pytest.mark.slow
 def test_a_kept_cache_never_serves_another_image_size_or_base(shapes, base_of, tmp_path):
     data, kept = shutil.copytree(shapes, tmp_path / "data"), {"cache_dir": tmp_path / "cache"}
     learn(data, tmp_path / "warm", base_of("detr"), **kept)
@@ -86,3 +90,21 @@ def test_features_are_cleaned_up_also_those_of_a_killed_run(shapes, base, tmp_pa
     (home / "killed" / "features" / "a.safetensors").touch()
     learn(shapes, tmp_path, base)
     assert list(home.rglob("*.safetensors")) == []
+
+
+KILLED = """
+import os, pathlib, sys, hf_iod_command
+from hf_iod.scratch import ScratchFolder
+(kept := ScratchFolder(pathlib.Path(sys.argv[1]))).path.joinpath("photo.jpg").touch()
+os._exit(0)
+"""
+
+
+def test_a_killed_runs_temporary_folder_is_cleared_and_a_live_one_is_not(tmp_path):
+    live = ScratchFolder(tmp_path)
+    run(sys.executable, "-c", KILLED, tmp_path)
+    assert len(list(tmp_path.glob("*/"))) == 2
+    ScratchFolder(tmp_path).close()
+    assert list(tmp_path.glob("*/")) == [live.path]
+    live.close()
+    assert not list(tmp_path.iterdir())

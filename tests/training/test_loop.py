@@ -43,6 +43,7 @@ def count_steps(monkeypatch, fail_at=None):
     return steps
 
 
+@pytest.mark.slow
 def test_a_killed_benchmark_resumes_to_the_same_bytes(shapes, base, tmp_path, monkeypatch):
     options = {
         "tasks": "2-2",
@@ -69,6 +70,7 @@ def test_a_killed_benchmark_resumes_to_the_same_bytes(shapes, base, tmp_path, mo
 
 
 @pytest.mark.parametrize("method", ["append-only", "dual-path", "finetune"])
+@pytest.mark.slow
 def test_learn_resumes_from_the_middle_of_a_task(shapes, base, tmp_path, monkeypatch, method):
     options = {"max_steps": 6, "checkpoint_every": 2}
     options |= {"adapt": "always"} if method == "append-only" else {"head_steps": 4, "rank": 2}

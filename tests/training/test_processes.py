@@ -12,6 +12,8 @@ from hf_iod.methods.auto import open_model
 from tests.support.bases import SIZE
 from tests.support.tools import QUICK, ROOT, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def runs(base_of):

@@ -24,6 +24,8 @@ from tests.support.browser import (
 )
 from tests.support.tools import snapshot
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def no_experts(monkeypatch):

@@ -27,6 +27,7 @@ def test_the_space_asks_for_what_the_package_needs():
     assert (SPACE / "requirements.txt").read_text().splitlines()[1:] == needs
 
 
+@pytest.mark.slow
 def test_the_requirements_resolve_beside_what_a_space_adds(hub, tmp_path):
     hf_iod.push_space("me/resolved")
     files = hub.repos["spaces/me/resolved"].files
@@ -38,6 +39,7 @@ def test_the_requirements_resolve_beside_what_a_space_adds(hub, tmp_path):
     assert "\nmcp==" in pins
 
 
+@pytest.mark.slow
 def test_an_installed_copy_uploads_a_space_that_starts(hub, model_id, shapes, tmp_path):
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(installed := tmp_path / "installed")

@@ -1,97 +1,96 @@
-"""Weighting each head's scores by the probability, under the class statistics, that it is right."""
+"""Arbitration: where boxes of two heads lie on one object, class statistics say whose it is.
 
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any, cast
+It is the one step that knows of several heads. It never raises a score, and lowers one only where
+another head shows the object, or scores it higher.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
 
-from hf_iod.methods.append_only import gate
-from hf_iod.methods.append_only.configuration import FALSE_POSITIVE
-from hf_iod.methods.append_only.expert import full_block, in_blocks
-from hf_iod.methods.append_only.heads import Head
+from hf_iod.boxes import box_iou
+from hf_iod.methods.append_only.heads.interface import ClassMeans, Head, Proposals
 from hf_iod.methods.append_only.statistics import SharedCovariance, discriminant_logits
+from hf_iod.options import DEFAULT_THRESHOLD
 
-TASK_POWER, CLASS_POWER = 0.5, 0.25  # on the probabilities of a box's own task and own class
-BACKBONE_SHARE = 0.5  # of its logits, beside a more semantic descriptor
-_MIN_SCORE = 0.01  # most of an expert's boxes score less, and pooling them takes time
-_OTHER_TASK = -2
-
-Describe = Callable[[Tensor, str], Tensor]
-"""Queries' indices [B, N, 1] and the name of a descriptor, to their descriptors [B, N, width]."""
+CONTESTED_IOU = 0.5
+_TAKEN = 0.05  # the weight of a box that lost, which stays in the ranking
 
 
 class Arbiter:
-    """`heads` come with their outputs in use; `statistics` are by id, and then by descriptor."""
+    """A head judges its boxes with its own covariance, so no third head sways a contest."""
 
-    def __init__(self, heads: Sequence[tuple[Head, list[int]]], statistics: Any) -> None:
-        self.descriptors = _descriptors([head for head, _ in heads])
-        self._statistics = statistics
-        # An update keeps its classes' statistics, so it changes no other class's weights.
-        used = {(head.record.statistics, output) for head, outputs in heads for output in outputs}
-        self._classes = sorted(used)
-        groups = sorted({group for group, _ in used})
-        self.dinov2 = heads[0][0].grid if "dinov2" in self.descriptors else None
-        self.means: dict[str, Tensor] = {}
-        self._shared: dict[str, Tensor] = {}
-        self._own: dict[tuple[str, str], Tensor] = {}
-        for name in self.descriptors:
-            parts = {group: statistics[group][name] for group in groups}
-            covariance = SharedCovariance(list(parts.values()))
-            means = torch.stack([parts[g].mean[output] for g, output in self._classes])
-            self.means[name] = means.cpu().float()
-            self._shared[name] = covariance.discriminant(means)
-            for head, _ in heads:
-                extra = head.extra_means.get_buffer(name)
-                self._own[head.record.id, name] = covariance.discriminant(extra)
+    def __init__(self, heads: Sequence[Head]) -> None:
+        self._means: dict[tuple[str, object], dict[Head, ClassMeans]] = {}
+        for head in heads:
+            for name, means in head.class_means().items():
+                self._means.setdefault(_kind_of(head, name), {})[head] = means
+        self._discriminants: dict[tuple[Head, str], Tensor] = {}
+        for head, name in ((each, name) for each in heads for name in each.descriptors):
+            if len(table := self._means[_kind_of(head, name)]) > 1:
+                covariance = SharedCovariance(table[head].scatter)
+                self._discriminants[head, name] = covariance.discriminant(
+                    self.means_like(head, name)
+                )
 
-    def weights(self, head: Head, logits: Tensor, describe: Describe) -> Tensor:
-        """[B, Q, outputs], for a head's `logits`."""
-        scores = logits.float().amax(2).sigmoid()  # the same whichever outputs are in use
-        count = (scores > _MIN_SCORE).sum(1).max().clamp(min=1).item()
-        best = scores.topk(cast(int, count), 1)
-        index = best.indices[..., None]
-        blocks = (self._weights_of(head, queries, describe) for queries in in_blocks(index, 1))
-        weights = torch.where(best.values[..., None] > _MIN_SCORE, torch.cat(list(blocks), 1), 1)
-        ones = torch.ones_like(logits, dtype=torch.float32)
-        return ones.scatter(1, index.expand_as(weights), weights)
+    def means_like(self, head: Head, name: str) -> Tensor:
+        """Those of all classes that have this descriptor of a head."""
+        return torch.cat([each.means for each in self._means[_kind_of(head, name)].values()])
 
-    def _weights_of(self, head: Head, queries: Tensor, describe: Describe) -> Tensor:
-        described = cache(lambda name: full_block(describe(queries, name)))
-        weights = self._probability_weights(head, described)
-        # Far from its own domain, an expert's scores mean nothing.
-        if least := head.record.min_similarity:
-            means = self._statistics[head.record.statistics]["dinov2"].mean
-            similarity = gate.pooled_similarity(head, means, described("dinov2"))
-            weights = weights * gate.verdict(similarity.amax(-1, keepdim=True), least)
-        return weights[:, : queries.shape[1]]
+    def arbitrate(self, proposals: list[Proposals]) -> None:
+        """Lowers their weights."""
+        for each in proposals:
+            each.head.overrule(each, [p for p in proposals if p.head.id in each.head.peers])
+        heads = [each.head for each in proposals]
+        rivals = [[_are_rivals(first, second) for second in heads] for first in heads]
+        if not any(map(any, rivals)):
+            return
+        boxes = [each.of_candidates(each.corners) for each in proposals]
+        scores = [each.of_candidates(each.scores).amax(2) for each in proposals]
+        evidence = [self._evidence(each, heads) for each in proposals]
+        owner = torch.cat(
+            [torch.full_like(s[0], i, dtype=torch.long) for i, s in enumerate(scores)]
+        )
+        is_rival = torch.tensor(rivals, device=owner.device)[owner][:, owner]
+        pictures = zip(*(torch.cat(each, 1) for each in (boxes, scores, evidence)), strict=True)
+        taken = torch.stack([_taken(b, s, e, owner, is_rival) for b, s, e in pictures])
+        ends = pairwise(accumulate((each.shape[1] for each in scores), initial=0))
+        for each, (start, stop) in zip(proposals, ends, strict=True):
+            each.weigh_candidates(torch.where(taken[:, start:stop, None], _TAKEN, 1.0))
 
-    def _probability_weights(self, head: Head, described: Callable[[str], Tensor]) -> Tensor:
-        record, parts = head.record, []
-        for name, share in self.descriptors.items():
-            descriptors, own = described(name), self._own[record.id, name]
-            each = (discriminant_logits(descriptors, d) for d in (self._shared[name], own))
-            parts.append(share * torch.cat(list(each), -1))
-        logits = torch.stack(parts).sum(0)
-        labels = [o if group == record.statistics else _OTHER_TASK for group, o in self._classes]
-        owners = torch.tensor(labels + record.extra_means, device=logits.device)
-        is_false = owners == FALSE_POSITIVE
-        probabilities = logits.masked_fill(is_false, -torch.inf).softmax(-1)
-        outputs = owners[:, None] == torch.arange(record.outputs, device=logits.device)
-        of_class = probabilities @ outputs.to(probabilities)
-        weights = of_class.sum(-1, keepdim=True) ** TASK_POWER * of_class**CLASS_POWER
-        if FALSE_POSITIVE not in record.extra_means:
-            return weights
-        # A box loses score only as far as it is nearer to a false positive than to any class.
-        margin = logits[..., owners >= 0].amax(-1, True) - logits[..., is_false].amax(-1, True)
-        return weights * (2 * margin.sigmoid()).clamp(max=1)
+    def _evidence(self, proposals: Proposals, heads: list[Head]) -> Tensor:
+        """[B, N, heads]: how much more like another head's classes each box is than like its own.
+
+        A head with no statistics yields: those that have some were checked against its classes.
+        """
+        own, zeros = proposals.head, torch.zeros_like(proposals.candidates[..., 0]).float()
+        evidence = [zeros + (bool(other.descriptors) - bool(own.descriptors)) for other in heads]
+        for name, share in own.descriptors.items():
+            if (discriminant := self._discriminants.get((own, name))) is not None:
+                table = self._means[_kind_of(own, name)]
+                logits = discriminant_logits(proposals.described(name), discriminant)
+                parts = logits.split([len(each.means) for each in table.values()], -1)
+                best = {head: part.amax(-1) for head, part in zip(table, parts, strict=True)}
+                for index in (index for index, other in enumerate(heads) if other in best):
+                    evidence[index] = evidence[index] + share * (best[heads[index]] - best[own])
+        return torch.stack(evidence, -1)
 
 
-def _descriptors(heads: Sequence[Head]) -> dict[str, float]:
-    """Those that every head has and that prediction computes in any case, with their weights."""
-    if not any(head.expert for head in heads):
-        return {"decoder": 1, "backbone": BACKBONE_SHARE}
-    if heads[0].helper and len({head.helper and head.helper.sha256 for head in heads}) == 1:
-        return {"dinov2": 1, "backbone": BACKBONE_SHARE}
-    return {"backbone": 1}
+def _taken(
+    boxes: Tensor, scores: Tensor, evidence: Tensor, owner: Tensor, is_rival: Tensor
+) -> Tensor:
+    """[N]: which of one picture's boxes another head takes."""
+    towards, shown = evidence[:, owner], scores.clamp(max=DEFAULT_THRESHOLD)
+    yields = (towards >= 0) & (towards > towards.T) & (shown >= shown[:, None])
+    return (yields & is_rival & (box_iou(boxes, boxes) > CONTESTED_IOU)).any(1)
+
+
+def _are_rivals(first: Head, second: Head) -> bool:
+    return not (first is second or first.id in second.peers or second.id in first.peers)
+
+
+def _kind_of(head: Head, descriptor: str) -> tuple[str, object]:
+    """Two DINOv2 models' descriptors cannot be compared."""
+    return descriptor, descriptor == "dinov2" and head.helper and head.helper.sha256

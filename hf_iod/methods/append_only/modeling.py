@@ -1,40 +1,42 @@
 """The append-only model: heads on frozen features, one or more for each task.
 
-Earlier classes' logits and boxes stay bit-identical because a head never changes after its task,
-and shares no matrix product with another. Arbitration between tasks only sets `score_weights`.
+Detection is features, propose, arbitrate, assemble. Earlier classes' logits and boxes stay
+bit-identical because a head never changes after its task, and shares no product with another.
 """
 
-from collections.abc import Callable
-from functools import cache, partial
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
 from transformers import PreTrainedConfig
 
-from hf_iod.boxes import cxcywh_to_xyxy, xyxy_to_cxcywh
 from hf_iod.detectors.pinning import Pin
-from hf_iod.detectors.transformer import Queries
 from hf_iod.hub.history import History
-from hf_iod.hub.manifest import BASE, Task
-from hf_iod.methods.append_only import gate, unknowns, version1
-from hf_iod.methods.append_only.active import ActiveHead, active_heads, class_tables
+from hf_iod.hub.manifest import BASE, BASE_HEAD, Column, Framing, Task
 from hf_iod.methods.append_only.arbitration import Arbiter
-from hf_iod.methods.append_only.configuration import HeadRecord, StatisticsRecord, TaskStructure
-from hf_iod.methods.append_only.heads import BASE_BOXES, Head, Proposals
-from hf_iod.methods.append_only.pooling import (
-    describe_queries,
-    pool_backbone,
-    pool_dinov2,
-)
-from hf_iod.methods.append_only.second_look import SecondLook, TokenGrid
+from hf_iod.methods.append_only.configuration import Rule, StatisticsRecord, TaskStructure
+from hf_iod.methods.append_only.dinov2 import Dinov2
+from hf_iod.methods.append_only.heads.base import BaseHead
+from hf_iod.methods.append_only.heads.expert import ExpertHead
+from hf_iod.methods.append_only.heads.interface import BASE_BOXES, Head, Proposals, Shared
+from hf_iod.methods.append_only.heads.linear import LinearHead
+from hf_iod.methods.append_only.heads.version1 import Version1Head
 from hf_iod.methods.append_only.statistics import ClassStatistics
+from hf_iod.methods.append_only.unknowns import unknown_logits
 from hf_iod.modeling.base import IncrementalDetector
-from hf_iod.modeling.features import Features
-from hf_iod.modeling.logits import unknown_logit
+from hf_iod.modeling.logits import ABSENT, unknown_logit
 from hf_iod.modeling.outputs import IncrementalOutput
+from hf_iod.modeling.pictures import Pictures
 
-ENOUGH_CLASSES = 5  # with fewer, a linear head has seen too few other objects, and is gated
+KINDS: dict[str, Any] = {"linear": LinearHead, "expert": ExpertHead, "version1": Version1Head}
+
+
+class ActiveHead(NamedTuple):
+    head: Head
+    classes: list[int]  # the model's, for each of the head's outputs in use
+    framing: Framing
 
 
 class AppendOnlyConfig(PreTrainedConfig):
@@ -47,15 +49,14 @@ class AppendOnlyDetector(IncrementalDetector):
     def build(self, **settings: Any) -> None:
         self.heads: Any = nn.ModuleDict()
         self.statistics: Any = nn.ModuleDict()
-        self.second_looks: Any = nn.ModuleDict()
-        self.version1 = version1.Version1Tasks()
+        self.dinov2_models: Any = nn.ModuleDict()
+        self.branches, self.refiners = nn.ModuleList(), nn.ModuleList()
+        self.shared = Shared(
+            self.detector, self.dinov2, self.statistics, self.branches, self.refiners
+        )
         self.active: list[ActiveHead] = []
-        self.arbiter: Arbiter | None = None
 
     def grow(self, number: int, task: Task) -> None:
-        if task.format_version == 1:
-            self.version1.grow(number, task, self.detector, self.second_look)
-            return
         structure = TaskStructure.model_validate(task.structure)
         for statistics in structure.statistics:
             self.add_statistics(statistics)
@@ -67,234 +68,92 @@ class AppendOnlyDetector(IncrementalDetector):
         self.statistics[record.id] = nn.ModuleDict(parts).to(self.device)
         return self.statistics[record.id]
 
-    def add_head(self, record: HeadRecord, helper: Pin | None) -> Head:
-        widths = {name: s.mean.shape[1] for name, s in self.statistics[record.statistics].items()}
-        self.heads[record.id] = Head(record, helper, self.detector, widths).to(self.device)
+    def add_head(self, record: Any, helper: Pin | None) -> Any:
+        self.heads[record.id] = KINDS[record.kind](record, self.shared, helper).to(self.device)
         return self.heads[record.id]
 
-    def saved_state(self) -> dict[str, Tensor]:
-        return {version1.migrated_name(name): t for name, t in self.history.tensors().items()}
-
-    def adopt(self, history: History) -> None:
-        """Also drops the heads that no class uses any more."""
-        super().adopt(history)
-        self.active = active_heads(
-            history.manifest, self.heads, self.version1, self.detector.labels
-        )
-        used = [
-            (entry.head, entry.outputs) for entry in self.active if isinstance(entry.head, Head)
-        ]
-        for name in self.heads.keys() - {head.record.id for head, _ in used}:
-            del self.heads[name]
-        self.arbiter = Arbiter(used, self.statistics) if used else None
-        for head, _ in used:  # a missing DINOv2 should stop the loading, not a later prediction
-            if head.helper and (head.expert or self._is_gated(head)):
-                self.second_look(head.helper)
-
-    def second_look(self, pinned: Pin) -> SecondLook:
-        if pinned.sha256 not in self.second_looks:
+    def dinov2(self, pinned: Pin) -> Dinov2:
+        if pinned.sha256 not in self.dinov2_models:
             with torch.inference_mode(False):
-                look = SecondLook(pinned, self.history.manifest.input_format, **self.hub_options)
-                self.second_looks[pinned.sha256] = look.to(self.device, self.dtype)
-        return self.second_looks[pinned.sha256]
-
-    def expert_inputs(self, features: Features, grid: TokenGrid | None) -> list[Tensor]:
-        return features.maps[-3:] + ([self._tokens(features, grid)] if grid else [])
-
-    def describe(
-        self, name: str, features: Features, grid: TokenGrid | None, boxes: Tensor
-    ) -> Tensor:
-        """The descriptor "backbone" or "dinov2" of normalized cxcywh boxes, [B, Q, 4]."""
-        if name == "backbone" or grid is None:
-            return pool_backbone(features.maps, boxes)
-        stride = self.detector.backbone.strides[-2]
-        return pool_dinov2(self._tokens(features, grid), boxes, stride, features.size_wh)
-
-    def _tokens(self, features: Features, grid: TokenGrid) -> Tensor:
-        stride = self.detector.backbone.strides[-2]
-        return self.second_look(grid.pin).feature_map(features, stride, grid.stride)
+                network = Dinov2(pinned, self.history.manifest.input_format, **self.hub_options)
+                self.dinov2_models[pinned.sha256] = network.to(self.device, self.dtype)
+        return self.dinov2_models[pinned.sha256]
 
     def adapted_paths(self) -> list[nn.Module]:
-        return list(self.version1.branches)
+        return list(self.branches)
+
+    def adopt(self, history: History) -> None:
+        """Heads are in the order of their tasks, so new queries come after earlier ones.
+
+        One that no class uses any more is dropped.
+        """
+        super().adopt(history)
+        manifest, rules = history.manifest, dict[str, Rule]()
+        base = BaseHead(BASE_HEAD, self.shared), BASE, self.detector.labels
+        known: list[tuple[Head, int, dict[str, int]]] = [base] * bool(manifest.base_classes)
+        for number, task in ((n, manifest.tasks[n - 1]) for n in self.state.tasks):
+            structure = TaskStructure.model_validate(task.structure)
+            known += [base] * (bool(task.base_classes) and base not in known)
+            known += [
+                (self.heads[r.id], number, r.columns) for r in structure.heads if r.id in self.heads
+            ]
+            rules |= structure.rules
+        index = {c: i for i, columns in enumerate(self.state.columns.values()) for c in columns}
+        self.active = []
+        for head, number, outputs in known:
+            used = {c: o for name, o in outputs.items() if (c := Column(number, name)) in index}
+            if used:
+                head.use(list(used.values()), rules.get(head.id))
+                framing = manifest.framing_of(next(iter(used)))
+                self.active.append(ActiveHead(head, [index[c] for c in used], framing))
+        for name in self.heads.keys() - {each.head.id for each in self.active}:
+            del self.heads[name]
+        self.arbiter = Arbiter([each.head for each in self.active])
 
     def detect(
-        self, features: Features, unknown: bool = False, floor: float = 0.0
+        self, pictures: Pictures, unknown: bool = False, only: Collection[Framing] | None = None
     ) -> IncrementalOutput:
         """With `unknown`, the base runs even if no class uses it, and its queries come last."""
-        floor = floor if floor and self._can_skip(features) else 0
-        base = cache(partial(self.base_queries, features))
-        described = cache(lambda: describe_queries(base(), features.maps))
-        proposals = self._propose(features, base, described, floor)
-        weights = [
-            self._arbitration_weights(entry, each, features, described)
-            for entry, each in zip(self.active, proposals, strict=True)
-        ]
-        self._override_older_classes(proposals, weights)
-        for image in range(len(weights[0])):
-            self._apply_gates(features, image, proposals, [each[image] for each in weights])
-        sources = {each.source: each for each in proposals}
+        active = [each for each in self.active if only is None or each.framing in only]
+        proposals = [each.head.propose(pictures.features(each.framing)) for each in active]
+        self.arbiter.arbitrate(proposals)
+        classes = [each.classes for each in active]
+        if unknown and not any(each.head.source == BASE_BOXES for each in active):
+            proposals.append(BaseHead(BASE_HEAD, self.shared).propose(proposals[0].features))
+            classes.append([])
+        return self._assemble(proposals, classes, unknown)
+
+    def _assemble(
+        self, proposals: list[Proposals], classes: list[list[int]], unknown: bool
+    ) -> IncrementalOutput:
+        """A table of all queries and all classes. Heads that have the same boxes share rows."""
+        groups: dict[object, list[tuple[Proposals, list[int]]]] = {}
+        for each, own in zip(proposals, classes, strict=True):
+            groups.setdefault((each.head.source, each.features), []).append((each, own))
+        blocks = (_block(group, len(self.state.columns)) for group in groups.values())
+        logits, weights = (torch.cat(each, 1) for each in zip(*blocks, strict=True))
+        sources = [group[0][0] for group in groups.values()]
+        boxes = torch.cat([each.boxes.float() for each in sources], 1)
         if unknown:
-            sources.setdefault(BASE_BOXES, _proposals_of(base(), base().base_logits))
-        logits, table = class_tables(
-            self.active, proposals, weights, list(sources.values()), len(self.state.columns)
-        )
-        boxes = torch.cat([each.boxes.float() for each in sources.values()], 1)
-        objectness = torch.cat([each.objectness.float() for each in sources.values()], 1)
-        unknown_logits = unknown_logit(objectness, logits)
-        if unknown:
-            marks = (
-                torch.full(s.boxes.shape[1:2], name == BASE_BOXES) for name, s in sources.items()
-            )
-            of_base, known = (
-                torch.cat(list(marks)).to(boxes.device),
-                (logits.sigmoid() * table).amax(2),
-            )
-            for image, corners in enumerate(cxcywh_to_xyxy(boxes).clamp(0, 1)):
-                queries = unknowns.ImageQueries(
-                    corners, objectness[image].sigmoid(), of_base, known[image]
-                )
-                unknown_logits[image] = self._unknown_logits(features, image, queries)
+            known = (logits.sigmoid() * weights).amax(2)
+            unknowns = unknown_logits(sources, proposals, known, self.arbiter)
+        else:
+            unknowns = unknown_logit(torch.cat([s.objectness.float() for s in sources], 1), logits)
         is_base = [columns[-1].task == BASE for columns in self.state.columns.values()]
         is_base_class = torch.tensor(is_base, device=logits.device).expand(len(logits), -1)
-        return IncrementalOutput(logits, boxes, unknown_logits, table, is_base_class)
-
-    def _can_skip(self, features: Features) -> bool:
-        """A gate reads low scores too, and the images of a batch need as many queries each."""
-        heads, maps = [entry.head for entry in self.active], features.maps[0]
-        is_gated = any(not isinstance(head, Head) or self._is_gated(head) for head in heads)
-        return maps.is_cpu and len(maps) == 1 and not is_gated
-
-    def _propose(
-        self,
-        features: Features,
-        base: Callable[[], Queries],
-        described: Callable[[], Tensor],
-        floor: float,
-    ) -> list[Proposals]:
-        """One for each of `active`."""
-        old = [entry.head for entry in self.active if isinstance(entry.head, version1.TaskHead)]
-        of_old = iter(self.version1.propose(old, features, base, self.second_look))
-        proposals = []
-        for head in (entry.head for entry in self.active):
-            if head is None:
-                proposals.append(_proposals_of(base(), base().base_logits))
-            elif isinstance(head, version1.TaskHead):
-                proposals.append(next(of_old))
-            elif head.classifier:
-                logits = head.classifier(described().to(head.classifier.weight))
-                proposals.append(_proposals_of(base(), logits))
-            elif head.expert:
-                inputs = self.expert_inputs(features, head.grid)
-                found = head.expert(inputs, features.size_wh, floor)
-                proposals.append(Proposals(head.source, *found))
-        return proposals
-
-    def _arbitration_weights(
-        self,
-        entry: ActiveHead,
-        proposals: Proposals,
-        features: Features,
-        described: Callable[[], Tensor],
-    ) -> Tensor:
-        """[B, Q, outputs]; 0 for the outputs that are not in entry."""
-        head, weights = entry.head, torch.zeros_like(proposals.logits, dtype=torch.float32)
-        weights[..., entry.outputs] = 1
-        if not (isinstance(head, Head) and self.arbiter):
-            return weights
-
-        def describe(queries: Tensor, name: str) -> Tensor:
-            if name == "dinov2" or head.expert:
-                return self.describe(name, features, head.grid, _rows(proposals.boxes, queries))
-            width = self.detector.transformer.width + 1
-            decoder, backbone = _rows(described(), queries).tensor_split([width], -1)
-            return decoder if name == "decoder" else backbone
-
-        return weights * self.arbiter.weights(head, proposals.logits, describe)
-
-    def _override_older_classes(self, proposals: list[Proposals], weights: list[Tensor]) -> None:
-        """Format version 1's rule, among its own classes and the base's."""
-        if not any(isinstance(entry.head, version1.TaskHead) for entry in self.active):
-            return
-        old = [i for i, entry in enumerate(self.active) if not isinstance(entry.head, Head)]
-        for image in range(len(weights[0])):
-            scores = [_scores(proposals[i], image, weights[i][image]) for i in old]
-            boxes = [_corners(proposals[i], image) for i in old]
-            tasks = [self.active[i].task for i in old]
-            for i, kept in zip(
-                old, version1.newer_class_weights(scores, boxes, tasks), strict=True
-            ):
-                weights[i][image] *= kept
-
-    def _is_gated(self, head: Head) -> bool:
-        has_base_classes = any(not isinstance(entry.head, Head) for entry in self.active)
-        few_classes = head.expert is None and len(self.state.columns) < ENOUGH_CLASSES
-        return bool(head.record.prototypes) and (has_base_classes or few_classes)
-
-    def _apply_gates(
-        self, features: Features, image: int, proposals: list[Proposals], weights: list[Tensor]
-    ) -> None:
-        """Lowers one image's `weights` in place."""
-        entries = list(zip(self.active, proposals, weights, strict=True))
-        base = [
-            gate.BaseQueries(_corners(each, image), _scores(each, image, own).amax(1), own)
-            for entry, each, own in entries
-            if not isinstance(entry.head, Head)
-        ]
-        for entry, each, own in entries:
-            if isinstance(head := entry.head, Head):
-                verify = self._verifier(head, features, image) if self._is_gated(head) else None
-                gate.apply(verify, _corners(each, image), each.logits[image], own, base)
-
-    def _verifier(self, head: Head, features: Features, image: int) -> gate.Verifier:
-        assert head.helper
-        look, statistics = self.second_look(head.helper), self.statistics[head.record.statistics]
-
-        def of_crops(boxes_xyxy: Tensor) -> Tensor:
-            embeddings = look.embed_crops(features, image, xyxy_to_cxcywh(boxes_xyxy))
-            return gate.crop_similarity(head, embeddings)
-
-        def of_pooled_tokens(boxes_xyxy: Tensor) -> Tensor:
-            descriptors = self._pooled_tokens(features, head.grid, image, boxes_xyxy)
-            return gate.pooled_similarity(head, statistics["dinov2"].mean, descriptors)
-
-        return gate.Verifier(of_crops, of_pooled_tokens if head.expert else None, features.size_wh)
-
-    def _pooled_tokens(
-        self, features: Features, grid: TokenGrid | None, image: int, boxes_xyxy: Tensor
-    ) -> Tensor:
-        boxes = xyxy_to_cxcywh(boxes_xyxy).expand(len(features.maps[0]), -1, -1)
-        return self.describe("dinov2", features, grid, boxes)[image]
-
-    def _unknown_logits(
-        self, features: Features, image: int, queries: unknowns.ImageQueries
-    ) -> Tensor:
-        logits = unknowns.unknown_logits(queries, partial(self._proximity, features, image))
-        old = [entry.head for entry in self.active if isinstance(entry.head, version1.TaskHead)]
-        return version1.lower_known_objects(
-            old, self.second_look, features, image, queries.boxes, logits
-        )
-
-    def _proximity(
-        self, features: Features, image: int, boxes_xyxy: Tensor
-    ) -> unknowns.Proximity | None:
-        if not (self.arbiter and self.arbiter.dinov2):
-            return None
-        descriptors = self._pooled_tokens(features, self.arbiter.dinov2, image, boxes_xyxy)
-        return unknowns.proximity_of(descriptors, self.arbiter.means["dinov2"].to(descriptors))
+        return IncrementalOutput(logits, boxes, unknowns, weights, is_base_class)
 
 
-def _proposals_of(queries: Queries, logits: Tensor) -> Proposals:
-    return Proposals(BASE_BOXES, logits, queries.boxes, queries.objectness)
-
-
-def _rows(queries: Tensor, index: Tensor) -> Tensor:
-    """`take_along_dim`, which PyTorch 2.11 cannot export for a count that depends on the data."""
-    return queries.gather(1, index.expand(-1, -1, queries.shape[2]))
-
-
-def _corners(proposals: Proposals, image: int) -> Tensor:
-    return cxcywh_to_xyxy(proposals.boxes[image].float()).clamp(0, 1)
-
-
-def _scores(proposals: Proposals, image: int, weights: Tensor) -> Tensor:
-    return proposals.logits[image].float().sigmoid() * weights
+def _block(group: list[tuple[Proposals, list[int]]], classes: int) -> tuple[Tensor, Tensor]:
+    """The logits and the score weights of all classes, on one source's queries."""
+    first = group[0][0]
+    logits = first.weights.new_full((*first.boxes.shape[:2], classes), ABSENT)
+    weights = torch.zeros_like(logits)
+    for each, own in (pair for pair in group if pair[1]):
+        new = each.logits[..., each.head.outputs].float(), each.weights[..., each.head.outputs]
+        old = logits[..., own], weights[..., own]
+        # A class that is the base's and also the user's may have two scores on one query.
+        best = old[0].maximum(new[0])
+        scaled = (w * (logsigmoid(x) - logsigmoid(best)).exp() for x, w in (old, new))
+        logits[..., own], weights[..., own] = best, torch.maximum(*scaled)
+    return logits, weights

@@ -7,20 +7,19 @@ from torchvision import ops
 
 from hf_iod.boxes import cxcywh_to_xyxy
 from hf_iod.detectors.transformer import Queries
-from hf_iod.methods.append_only.second_look import TAPS
 
 BACKBONE_BINS = (3, 2)  # a side, on the backbone's finest and middle map
 _SAMPLES = 4  # a side of each bin
 
 
 def backbone_width(channels: list[int]) -> int:
-    return sum(count * side**2 for count, side in zip(channels[-3:], BACKBONE_BINS, strict=False))
+    return sum(count * side**2 for count, side in zip(channels, BACKBONE_BINS, strict=False))
 
 
 def pool_backbone(maps: list[Tensor], boxes: Tensor) -> Tensor:
-    """[B, Q, backbone_width]. Each level has unit length, whatever the lighting."""
+    """[B, Q, backbone_width], of the fine map, or it and the middle one. Each has unit length."""
     levels = []
-    for features, side in zip(maps[-3:], BACKBONE_BINS, strict=False):
+    for features, side in zip(maps, BACKBONE_BINS, strict=False):
         bins = roi_align(features.float(), boxes.float(), side).flatten(2)
         levels.append(normalize(bins.abs().sqrt() * bins.sign(), dim=-1))
     return torch.cat(levels, -1)
@@ -31,7 +30,7 @@ def pool_dinov2(tokens: Tensor, boxes: Tensor, stride: int, size_wh: tuple[int, 
     # The map also covers the padding that makes the image a whole number of cells.
     covered = torch.tensor(tokens.shape[:1:-1]) * stride
     boxes = boxes.float() * (torch.tensor(size_wh) / covered).repeat(2).to(boxes.device)
-    *_, earlier, last = tokens.chunk(TAPS, 1)
+    earlier, last = tokens.chunk(2, 1)
     bins = roi_align(last.float(), boxes, 1), roi_align(earlier.float(), boxes, 2)
     return torch.cat([normalize(each.flatten(2), dim=-1) for each in bins], -1)
 
@@ -51,7 +50,7 @@ def describe_decoder(queries: Queries) -> Tensor:
 
 def describe_queries(queries: Queries, maps: list[Tensor]) -> Tensor:
     """What a linear classifier reads. The pooled features have detail that a decoder drops."""
-    return torch.cat([describe_decoder(queries), pool_backbone(maps, queries.boxes)], -1)
+    return torch.cat([describe_decoder(queries), pool_backbone(maps[-3:], queries.boxes)], -1)
 
 
 def roi_align(features: Tensor, boxes: Tensor, side: int) -> Tensor:

@@ -6,13 +6,16 @@ them, or scenery; the remaining signals tell those apart. Boxes are one image's,
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torchvision.ops import nms
 
-from hf_iod.boxes import box_area, box_ioa, box_iou
+from hf_iod.boxes import box_area, box_ioa, box_iou, xyxy_to_cxcywh
+from hf_iod.methods.append_only.arbitration import Arbiter
+from hf_iod.methods.append_only.heads.interface import BASE_BOXES, Proposals
 from hf_iod.methods.append_only.pooling import dinov2_similarity
 from hf_iod.modeling.logits import ABSENT
 from hf_iod.modeling.postprocess import lies_on
@@ -31,7 +34,7 @@ WEIGHTS = {
 }
 SAME_UNKNOWN_IOU = 0.35
 _BASE_PRIORITY = 0.2  # in an expert's domain, its boxes are tighter than the base's
-_CANDIDATES = 100
+_CANDIDATES, _CROPPED, _FAINT_LOGIT = 100, 10, -2.2
 
 
 class ImageQueries(NamedTuple):
@@ -51,8 +54,43 @@ class Proximity(NamedTuple):
 
 
 def unknown_logits(
-    queries: ImageQueries, proximity: Callable[[Tensor], Proximity | None]
+    sources: list[Proposals], proposals: list[Proposals], known: Tensor, arbiter: Arbiter
 ) -> Tensor:
+    """[B, Q], for the queries of `sources`, whose best scores of a known class are `known`."""
+    boxes = torch.cat([each.corners for each in sources], 1)
+    objectness = torch.cat([each.objectness.float().sigmoid() for each in sources], 1)
+    marks = (torch.full(s.boxes.shape[1:2], s.head.source == BASE_BOXES) for s in sources)
+    of_base, results = torch.cat(list(marks)).to(boxes.device), []
+    reader = next((each for each in proposals if "dinov2" in each.head.descriptors), None)
+
+    def proximity(image: int, boxes_xyxy: Tensor) -> Proximity | None:
+        if reader is None:
+            return None
+        batch = xyxy_to_cxcywh(boxes_xyxy).expand(len(boxes), -1, -1)
+        descriptors = reader.head.describe("dinov2", reader.features, batch)[image]
+        return _proximity_of(descriptors, arbiter.means_like(reader.head, "dinov2").to(descriptors))
+
+    for image, own in enumerate(boxes):
+        queries = ImageQueries(own, objectness[image], of_base, known[image])
+        logits = _logits_of(queries, partial(proximity, image))
+        results.append(logits + _log_novelty(proposals, image, own, logits))
+    return torch.stack(results)
+
+
+def _log_novelty(proposals: list[Proposals], image: int, boxes: Tensor, logits: Tensor) -> Tensor:
+    """From the heads that can tell it of the best boxes."""
+    best = nms(boxes, logits, 0.5)[:_CROPPED]
+    best = best[logits[best] > _FAINT_LOGIT]
+    asked = (
+        each.head.novelty(each.features, image, boxes[best]) for each in proposals if len(best)
+    )
+    if not (answers := [each for each in asked if each is not None]):
+        return torch.zeros_like(logits)
+    iou, nearest = box_iou(boxes, boxes[best]).max(1)
+    return torch.where(iou > 0.5, _log((2 * torch.stack(answers).amin(0)[nearest]).clamp(max=1)), 0)
+
+
+def _logits_of(queries: ImageQueries, proximity: Callable[[Tensor], Proximity | None]) -> Tensor:
     """[Q]"""
     if queries.of_base.all():  # with no expert, the base's objectness is all that there is to go by
         known = (lies_on(queries.boxes, queries.boxes) * queries.known).amax(1)
@@ -90,7 +128,7 @@ def signals(
     }
 
 
-def proximity_of(descriptors: Tensor, means: Tensor) -> Proximity:
+def _proximity_of(descriptors: Tensor, means: Tensor) -> Proximity:
     """For DINOv2 descriptors [N, width], whose two parts each have unit length."""
     similarity = dinov2_similarity(descriptors, means)
     # For unit vectors, a class's mean alone gives its typical squared distance.

@@ -21,6 +21,7 @@ from hf_iod.training.trainer import Trainer
 def learn_task(
     model: DualPathDetector, data: TaskData, trainer: Trainer, options: DualPathOptions
 ) -> Task:
+    data, trainer = trainer.framed(data)
     task, first_column = Task(classes=data.classes), model.head.class_count
     model.grow(data.number, task)
     model.to(trainer.run.device)

@@ -12,6 +12,7 @@ from hf_iod.training.trainer import Trainer
 def learn_task(
     model: FinetuneDetector, data: TaskData, trainer: Trainer, options: FinetuneOptions
 ) -> Task:
+    data, trainer = trainer.framed(data)
     task, first_column = Task(classes=data.classes), model.head.class_count
     model.grow(data.number, task)
     model.to(trainer.run.device)

@@ -21,6 +21,7 @@ PRIOR_IMAGES = 64
 def learn_task(
     model: RealOwDetector, data: TaskData, trainer: Trainer, options: RealOwOptions
 ) -> Task:
+    data, trainer = trainer.framed(data)
     task, passes, is_first = Task(classes=data.classes), model.passes, not model.head.tasks
     model.grow(data.number, task)
     model.to(trainer.run.device)

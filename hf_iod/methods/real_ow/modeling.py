@@ -47,9 +47,7 @@ class RealOwDetector(IncrementalDetector):
         pairs = zip(self.passes.specific, self.passes.gates, strict=True)
         return {adapters.name: normalised(gates) for adapters, gates in pairs}
 
-    def detect(
-        self, features: Features, unknown: bool = False, floor: float = 0.0
-    ) -> IncrementalOutput:
+    def read(self, features: Features) -> IncrementalOutput:
         queries = features.decode(self.passes)
         logits = self.head(queries.hidden)
         log_objectness = self.known.log_score(queries.hidden)

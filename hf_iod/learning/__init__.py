@@ -1,0 +1,1 @@
+"""One task, from a dataset to a saved revision."""

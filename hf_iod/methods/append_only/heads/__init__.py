@@ -1,0 +1,1 @@
+"""The kinds of head. `interface.py` has all that the rest of the method knows of them."""
