@@ -7,12 +7,12 @@ import numpy as np
 
 from hf_iod.allocator import tune_allocator
 from hf_iod.data.reading import read_corpus
+from hf_iod.detections import DEFAULT_THRESHOLD
 from hf_iod.learning.evaluation import detect_all, scores_of
 from hf_iod.learning.unseen import samples_to_score
 from hf_iod.methods.auto import open_model
 from hf_iod.metrics import voc
 from hf_iod.metrics.scores import mean_ap
-from hf_iod.options import DEFAULT_THRESHOLD
 from hf_iod.training.run import plain_run
 
 

@@ -16,11 +16,10 @@ from hf_iod.boxes import box_ioa, box_iou
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.records import Corpus, Sample
 from hf_iod.data.splits import partition, subsample
-from hf_iod.detections import Detections
+from hf_iod.detections import DEFAULT_THRESHOLD, Detections
 from hf_iod.learning.evaluation import detect_all
 from hf_iod.methods.auto import open_model
 from hf_iod.metrics.voc import boxes_xyxy_of
-from hf_iod.options import DEFAULT_THRESHOLD
 from hf_iod.starter import SHIPPED, Starter
 from hf_iod.training.run import plain_run
 

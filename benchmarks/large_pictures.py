@@ -14,7 +14,7 @@ from hf_iod.allocator import tune_allocator
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.records import Box, Corpus, Sample
 from hf_iod.data.splits import partition
-from hf_iod.images import load_image
+from hf_iod.media.images import load_image
 
 GRID = 4
 

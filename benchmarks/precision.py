@@ -1,4 +1,4 @@
-"""What a CPU precision does to a trained model's AP50."""
+"""What a CPU precision does to a trained model's AP."""
 
 import argparse
 
@@ -23,8 +23,9 @@ def main() -> None:
     for precision in args.precisions:
         model = open_model(args.model)
         found = detect_all(model, plain_run(RunOptions(precision=precision)), samples, False)
-        ap50 = scores_of(model, found, samples)["map50"]
-        print(f"{precision}: AP50 {ap50:.2f} on {len(samples)} images", flush=True)
+        scores = scores_of(model, found, samples, "coco")
+        figures = f"COCO AP {scores['map']:.2f}, AP50 {scores['map50']:.2f}"
+        print(f"{precision}: {figures} on {len(samples)} images", flush=True)
 
 
 if __name__ == "__main__":

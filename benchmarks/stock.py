@@ -13,7 +13,7 @@ from transformers import AutoImageProcessor, AutoModelForObjectDetection, pipeli
 
 from hf_iod.data.records import Sample
 from hf_iod.detections import Detections
-from hf_iod.images import load_image
+from hf_iod.media.images import load_image
 from hf_iod.metrics.scores import score_detections
 from hf_iod.training.batches import normalized_boxes
 

@@ -9,6 +9,9 @@ from hf_iod.errors import DatasetError, HfIodError, ModelError, OptionError, Tra
 if TYPE_CHECKING:
     from hf_iod.commands.analyze import analyze
     from hf_iod.commands.benchmark import benchmark
+    from hf_iod.commands.calibrate import calibrate
+    from hf_iod.commands.compare import compare
+    from hf_iod.commands.distill import distill
     from hf_iod.commands.edit import edit
     from hf_iod.commands.evaluate import evaluate
     from hf_iod.commands.export import export
@@ -21,10 +24,12 @@ if TYPE_CHECKING:
     from hf_iod.commands.push import push
     from hf_iod.commands.push_space import push_space
     from hf_iod.commands.score import score
+    from hf_iod.commands.select import select
+    from hf_iod.commands.serve import serve
     from hf_iod.data.reading import read_dataset
     from hf_iod.webapp.demo import demo
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "DatasetError",
     "HfIodError",
@@ -33,7 +38,10 @@ __all__ = [
     "TrainingError",
     "analyze",
     "benchmark",
+    "calibrate",
+    "compare",
     "demo",
+    "distill",
     "edit",
     "evaluate",
     "export",
@@ -47,6 +55,8 @@ __all__ = [
     "push_space",
     "read_dataset",
     "score",
+    "select",
+    "serve",
 ]
 _HOMES = {"demo": "webapp.demo", "read_dataset": "data.reading"}
 

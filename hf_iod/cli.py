@@ -7,13 +7,16 @@ import io
 import json
 import os
 import re
+import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic.fields import FieldInfo
+from tqdm import tqdm
 
 import hf_iod
 from hf_iod.allocator import tune_allocator
@@ -23,7 +26,9 @@ from hf_iod.display import tables
 from hf_iod.errors import HfIodError, OptionError, suggestion
 from hf_iod.experiments.options import BenchmarkOptions
 from hf_iod.methods import METHODS
+from hf_iod.methods.student.configuration import DistillOptions
 from hf_iod.options import LearnOptions, Options, flag_of
+from hf_iod.serving.options import ServeOptions
 
 
 @dataclass(frozen=True)
@@ -48,16 +53,46 @@ COMMANDS = {
         lambda task: tables.scores_table(task["metrics"]),
     ),
     "predict": Command(
-        "detect objects in images, folders, globs, URLs and videos",
+        "detect objects in images, folders, URLs, videos, cameras and streams",
         "model source+",
         (of.PredictOptions,),
-        tables.predictions_table,
+        tables.prediction_line,
     ),
     "evaluate": Command(
         "measure a model, and report where it errs",
         "model data",
         (of.EvaluateOptions,),
-        tables.scores_table,
+        tables.evaluation_tables,
+    ),
+    "select": Command(
+        "pick the images or frames most worth labelling next",
+        "model source+",
+        (of.SelectOptions,),
+        tables.selection_lines,
+    ),
+    "compare": Command(
+        "measure two revisions side by side; exit status 1 if a class got worse",
+        "model data",
+        (of.CompareOptions,),
+        tables.comparison_table,
+    ),
+    "calibrate": Command(
+        "store a threshold for each class, as a new revision",
+        "model data",
+        (of.CalibrateOptions,),
+        tables.thresholds_table,
+    ),
+    "serve": Command(
+        "answer HTTP requests with a model's latest revision",
+        "model",
+        (ServeOptions,),
+        lambda _: "",
+    ),
+    "distill": Command(
+        "train a small real-time model that does what this one does",
+        "model source+",
+        (DistillOptions,),
+        tables.student_tables,
     ),
     "info": Command(
         "list a model's revisions, classes and scores",
@@ -66,7 +101,7 @@ COMMANDS = {
         tables.info_table,
     ),
     "edit": Command(
-        "rename or drop classes, or go back to a revision",
+        "rename or drop classes, set thresholds, or go back to a revision",
         "model",
         (of.EditOptions,),
         tables.classes_line,
@@ -144,6 +179,7 @@ def run_as_process() -> int:
     # Full collections over the libraries' objects cost a second on import, and another on exit.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(_skip_last_collection)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up, as on Ctrl-C
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # we have a limit of our own
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a class name's script
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -179,14 +215,41 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(argv: list[str]) -> int:
     name, arguments, options = _parse(argv)
     as_json = options.pop("json")
+    if name == "predict":
+        as_lines = bool(options["jsonl"])
+        if as_json and (as_lines or options["watch"]):
+            raise OptionError("--json prints once, at the end. Use --jsonl alone, for each result.")
+        results = hf_iod.predict(*arguments, **options | {"jsonl": not as_json})
+        return _print_predictions(results, as_json, as_lines)
     result = getattr(hf_iod, name.replace("-", "_"))(*arguments, **options)
-    failed = [entry for entry in result if "error" in entry] if name == "predict" else []
-    result = [entry for entry in result if "error" not in entry] if failed else result
-    if is_main_process():
-        print(json.dumps(result) if as_json else printable(COMMANDS[name].show(result)))
+    _print(json.dumps(result) if as_json else printable(COMMANDS[name].show(result)))
+    return int(name == "compare" and not result["passed"])
+
+
+def _print_predictions(results: Any, as_json: bool, as_lines: bool) -> int:
+    """As they come. Errors go to standard error, and into lines of JSON too."""
+    if as_json and not isinstance(results, list):
+        raise OptionError("A live source has no end, so it needs --jsonl in place of --json.")
+    failed, total, each = 0, 0, (result for result in results)
+    with closing(each if isinstance(results, list) else results):
+        for result in each:
+            failed, total = failed + ("error" in result), total + 1
+            if as_lines:
+                _print(json.dumps(result))
+            elif not as_json and "error" not in result:
+                _print(printable(tables.prediction_line(result)))
+    if as_json:
+        _print(json.dumps([result for result in results if "error" not in result]))
     if failed:
-        raise HfIodError(f"{len(failed)} of {len(failed) + len(result)} images could not be read.")
+        raise HfIodError(f"{failed} of {total} images could not be read.")
     return 0
+
+
+def _print(text: str) -> None:
+    """Clear of any progress bar, and at once."""
+    if is_main_process():
+        with tqdm.external_write_mode():
+            print(f"{text}\n", end="", flush=True)
 
 
 def _parse(argv: list[str]) -> tuple[str, list[str], dict[str, Any]]:

@@ -35,12 +35,13 @@ def say(message: str) -> None:
 def progress(items: Iterable[T], title: str, total: int, initial: int = 0) -> Iterator[T]:
     """A bar on a terminal. A log gets a plain line now and then."""
     on_terminal, listener = sys.stderr.isatty(), PROGRESS_LISTENER.get()
-    hidden, logged = not (on_terminal and is_main_process()), time.monotonic()
+    hidden, began = not (on_terminal and is_main_process()), (logged := time.monotonic())
     bar = tqdm(items, title, total, leave=False, disable=hidden, initial=initial)
     for done, item in enumerate(bar, initial):
         if listener is not None:
             listener((done, total), title)
         if not on_terminal and time.monotonic() - logged > _LOG_INTERVAL_SECONDS:
-            say(f"{title}: {done} of {total}")
-            logged = time.monotonic()
+            logged, line = time.monotonic(), f"{title}: {done} of {total}"
+            left = (logged - began) * (total - done) / max(done - initial, 1)
+            say(f"{line}, with about {tqdm.format_interval(left)} to go" if left > 0 else line)
         yield item

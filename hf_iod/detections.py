@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 UNKNOWN = "unknown"  # the label of an object of no known class
+DEFAULT_THRESHOLD = 0.5
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -18,6 +19,13 @@ class Detections:
     scores: Array  # [N]
     boxes_xyxy: Array  # [N, 4], in pixels
     views: int = 1  # the tiles that they come from, each of which counts as an image
+    novelty: float | None = None  # of the whole picture; over 1, it is unfamiliar
+    descriptor: Array | None = None  # of the whole picture, if that was asked for
+    tracks: Array | None = None  # [N] ids, which a tracker adds last of all
+
+    @property
+    def unfamiliar(self) -> bool | None:
+        return None if self.novelty is None else self.novelty > 1
 
     @classmethod
     def of(cls, labels: Iterable[str], scores: Any, boxes_xyxy: Any) -> Self:
@@ -36,11 +44,16 @@ class Detections:
         return cls(labels, scores, boxes_xyxy)
 
     def to_json(self) -> list[dict[str, Any]]:
-        return [
+        entries: list[dict[str, Any]] = [
             {"label": label, "score": score, "box": dict(zip(CORNERS, box, strict=True))}
             for label, score, box in zip(
                 self.labels, self.scores.tolist(), self.boxes_xyxy.round(2).tolist(), strict=True
             )
+        ]
+        if self.tracks is None:
+            return entries
+        return [
+            each | {"track": id_} for each, id_ in zip(entries, self.tracks.tolist(), strict=True)
         ]
 
     def select(self, keep: Array) -> Self:
@@ -50,6 +63,10 @@ class Detections:
             scores=self.scores[keep],
             boxes_xyxy=self.boxes_xyxy[keep],
         )
+
+    def shown(self, thresholds: Mapping[str, float]) -> Self:
+        limits = [thresholds.get(label, DEFAULT_THRESHOLD) for label in self.labels]
+        return self.select(self.scores > np.array(limits))
 
     def best(self, count: int) -> Self:
         return self.select(np.argsort(-self.scores, kind="stable")[:count])

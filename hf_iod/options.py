@@ -10,7 +10,6 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from hf_iod.errors import OptionError, suggestion
 
 DEFAULT_BASE = "facebook/detr-resnet-50"
-DEFAULT_THRESHOLD = 0.5
 
 
 def split_commas(value: Any) -> Any:

@@ -27,6 +27,7 @@ os.environ.update(OMP_NUM_THREADS="1", HF_HUB_DISABLE_TELEMETRY="1")
 for _name in ("HF_HUB_CACHE", "HF_ASSETS_CACHE", "HF_HUB_OFFLINE"):
     os.environ.pop(_name, None)
 
+import hf_iod  # noqa: E402
 from hf_iod.data.shapes import write_shapes  # noqa: E402
 from tests.support import bases, tools  # noqa: E402
 
@@ -104,6 +105,19 @@ def experts(tmp_path_factory, shapes, base, second_look):
     """A folder with two experts. Tests must not change it."""
     folder, options = tmp_path_factory.mktemp("experts") / "model", {"second_look": second_look}
     tools.learn_two_tasks(shapes, folder, base, **tools.EXPERT | options | {"max_steps": 60})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def student_options(tmp_path_factory):
+    return {"backbone": bases.tiny_timm(tmp_path_factory.mktemp("timm")), "max_steps": 80}
+
+
+@pytest.fixture(scope="session")
+def student(tmp_path_factory, shapes, trained, student_options):
+    """Distilled from the append-only model, with no labels. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("student") / "model"
+    hf_iod.distill(trained(), str(shapes / "train" / "*.jpg"), out=folder, **student_options)
     return folder
 
 

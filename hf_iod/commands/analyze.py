@@ -10,8 +10,8 @@ from hf_iod.data.reading import read_corpus
 from hf_iod.data.splits import subsample
 from hf_iod.hub.loading import open_history
 from hf_iod.learning.unseen import samples_to_score
+from hf_iod.media.output_files import OutputFolder
 from hf_iod.options import RunOptions
-from hf_iod.output_files import OutputFolder
 
 _FILES = "tsne.png", "adapter_strengths.png", "energy.png", "analysis.json"
 
@@ -22,7 +22,7 @@ def analyze(model: PathLike, data: Any, **options: Any) -> dict[str, Any]:
     out = OutputFolder(Path(settings.out), _FILES)
     history = open_history(model, settings.revision)
     corpus = read_corpus(data, skip_bad=settings.skip_bad, box_format=settings.box_format)
-    samples = samples_to_score(corpus, settings.split, history)
+    samples = samples_to_score(corpus, settings.split, [history])
     # PyTorch takes seconds to import, so mistakes are reported first.
     from hf_iod.display import plots
     from hf_iod.experiments import diagnostics

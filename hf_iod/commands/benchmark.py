@@ -15,8 +15,8 @@ from hf_iod.experiments.protocols import make_plan
 from hf_iod.experiments.results import Results, mean_results
 from hf_iod.hub.folder import holds_model
 from hf_iod.learning.start import Start, find_start
+from hf_iod.media.output_files import OutputFolder
 from hf_iod.options import name_of, names_in
-from hf_iod.output_files import OutputFolder
 
 
 def benchmark(*data: Any, **options: Any) -> Results:

@@ -24,7 +24,7 @@ from hf_iod.learning.evaluation import retention_caveat
 from hf_iod.learning.start import Start
 from hf_iod.learning.tasks import Evaluation, TaskPlan, TaskRunner
 from hf_iod.learning.unseen import ImageDigests, unseen
-from hf_iod.output_files import OutputFolder
+from hf_iod.media.output_files import OutputFolder
 from hf_iod.training.run import learning_run
 
 
@@ -64,7 +64,7 @@ def run_plan(
 def _task_plans(plan: Plan, corpus: Corpus, digests: ImageDigests) -> list[TaskPlan]:
     """Every task's training images count as seen from task 1 on, so `evaluate` agrees with it."""
     seen, tasks = [*chain(*plan.train), *plan.set_aside], list[TaskPlan]()
-    fresh = unseen(plan.test, corpus, None, digests, digests.of(seen))
+    fresh = unseen(plan.test, corpus, [], digests, digests.of(seen))
     if copies := len(plan.test) - len(fresh):
         say(f"{copies} held-out images are not scored: they are copies of training images.")
     for names, train in zip(plan.classes, plan.train, strict=True):

@@ -1,4 +1,4 @@
-"""`edit`: rename or drop classes, or go back to an earlier revision, as a new revision."""
+"""`edit`: rename or drop classes, set thresholds, or go back to a revision, as a new revision."""
 
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,15 @@ from hf_iod.errors import OptionError, suggestion
 from hf_iod.hub.folder import exclusive_use, save_history
 from hf_iod.hub.loading import read_history
 from hf_iod.hub.manifest import Task
+from hf_iod.inference.options import ThresholdOptions
 from hf_iod.options import names_in, split_commas
 
 
 def edit(model: PathLike, **options: Any) -> dict[str, Any]:
-    """Revert, then drop, then rename. Returns the new `revision` and the model's `classes`."""
+    """Revert, drop, rename, then set thresholds. Returns the new `revision` and all `classes`."""
     settings, folder = EditOptions.parse(options), Path(model).expanduser()
-    if not (settings.rename or settings.drop or settings.revert):
-        raise OptionError("Give --rename, --drop or --revert.")
+    if not (settings.rename or settings.drop or settings.revert or settings.threshold):
+        raise OptionError("Give --rename, --drop, --threshold or --revert.")
     with exclusive_use(folder):
         history = read_history(folder)
         start = history.manifest.until(settings.revert, folder)
@@ -27,10 +28,13 @@ def edit(model: PathLike, **options: Any) -> dict[str, Any]:
         kept = [name for name in start.classes if name not in dropped]
         if not kept:
             raise OptionError("--drop would leave the model with no class.")
-        renamed = _checked_renames(_pairs(settings.rename or {}, kept), kept)
+        renamed = _checked_renames(_pairs(settings.rename or {}, kept, "--rename", "old=new"), kept)
+        thresholds = _checked_thresholds(
+            settings.threshold or {}, [renamed.get(n, n) for n in kept]
+        )
         reverts_to = len(start.tasks) if settings.revert else None
         history = history.extended(
-            Task(reverts_to=reverts_to, dropped=dropped, renamed=renamed), {}
+            Task(reverts_to=reverts_to, dropped=dropped, renamed=renamed, thresholds=thresholds), {}
         )
         save_history(history, folder)
     manifest = history.manifest
@@ -45,7 +49,9 @@ def _known(name: str, classes: list[str]) -> str:
     raise OptionError(f"The model has no class '{name}'.{suggestion(name, classes)}")
 
 
-def _pairs(asked: dict[str, str] | list[str], classes: list[str]) -> dict[str, str]:
+def _pairs(
+    asked: dict[str, str] | list[str], classes: list[str], flag: str, form: str
+) -> dict[str, str]:
     """An entry is `old=new,old2=new2`; or one pair, whose names may have `,` and `=` in them."""
     if isinstance(asked, dict):
         return asked
@@ -58,7 +64,7 @@ def _pairs(asked: dict[str, str] | list[str], classes: list[str]) -> dict[str, s
             several = [[old := max(whole, key=len), entry[len(old) + 1 :]]]
         pairs += [[side.strip() for side in pair] for pair in several]
     if any(len(pair) != 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
-        raise OptionError(f"--rename {' '.join(asked)}: write old=new, with each old name once.")
+        raise OptionError(f"{flag} {' '.join(asked)}: write {form}, with each class once.")
     return dict(pairs)
 
 
@@ -76,3 +82,11 @@ def _checked_renames(asked: dict[str, str], classes: list[str]) -> dict[str, str
             raise OptionError(f"--rename would give the model two classes called '{new}'.")
     require_same_spelling(renamed.values(), names, "The names '{}' and '{}'")
     return renamed
+
+
+def _checked_thresholds(asked: dict[str, str] | list[str], classes: list[str]) -> dict[str, float]:
+    pairs = _pairs(asked, classes, "--threshold", "class=0.6").items()
+    parsed = {
+        _known(n, classes): ThresholdOptions.parse({"threshold": v}).threshold for n, v in pairs
+    }
+    return {name: value or 0.0 for name, value in parsed.items()}

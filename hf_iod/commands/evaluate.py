@@ -6,17 +6,15 @@ from typing import Any
 from hf_iod.commands.common import PathLike
 from hf_iod.commands.options import EvaluateOptions
 from hf_iod.console import is_main_process, say
-from hf_iod.data.checker import require_same_spelling
-from hf_iod.data.prediction_files import require_human_labels
-from hf_iod.data.reading import read_corpus
-from hf_iod.errors import DatasetError
 from hf_iod.hub.loading import open_history
-from hf_iod.learning.class_choice import in_present_names
+from hf_iod.learning.scored_data import corpus_to_score, require_objects
 from hf_iod.learning.unseen import samples_to_score
+from hf_iod.media.output_files import OutputFolder
+from hf_iod.metrics.by_picture import picture_scores
 from hf_iod.metrics.error_analysis import analyse_errors
+from hf_iod.metrics.error_kinds import costs_of
 from hf_iod.metrics.scores import Scores
 from hf_iod.options import RunOptions
-from hf_iod.output_files import OutputFolder
 
 REPORT = "report.html"
 
@@ -27,17 +25,10 @@ def evaluate(model: PathLike, data: Any, **options: Any) -> Scores:
     out = OutputFolder(Path(settings.out), [REPORT]) if settings.out else None
     history = open_history(model, settings.revision)
     classes = history.manifest.classes
-    corpus = read_corpus(data, skip_bad=settings.skip_bad, box_format=settings.box_format)
-    say(corpus.summary())
-    require_human_labels(corpus)
-    corpus = in_present_names(corpus, history.manifest.state())
-    require_same_spelling(corpus.classes, classes)
-    samples = samples_to_score(corpus, settings.split, history)
-    present = {box.name for sample in samples for box in sample.boxes}
-    if not settings.unknown and present.isdisjoint(classes):
-        raise DatasetError(
-            f"These images have no object of the model's classes ({', '.join(classes[:10])})."
-        )
+    corpus = corpus_to_score(data, settings, history.manifest)
+    samples = samples_to_score(corpus, settings.split, [history])
+    if not settings.unknown:
+        require_objects(samples, classes)
     # PyTorch takes seconds to import, so mistakes are reported first.
     from hf_iod.display.error_report import write_error_report
     from hf_iod.learning.evaluation import detect_all, retention_caveat, scores_of
@@ -47,12 +38,21 @@ def evaluate(model: PathLike, data: Any, **options: Any) -> Scores:
     run = plain_run(RunOptions(device=settings.device, precision=settings.precision))
     detector = model_of(history)
     detections = detect_all(detector, run, samples, settings.unknown, settings.tile)
-    scores = scores_of(detector, detections, samples, settings.ap, settings.unknown)
-    errors = analyse_errors(detections, [sample.boxes for sample in samples], classes)
+    scores = scores_of(
+        detector, detections, samples, settings.ap, settings.unknown, settings.threshold
+    )
+    objects, thresholds = [sample.boxes for sample in samples], scores["thresholds"]
+    errors = analyse_errors(detections, objects, classes, thresholds)
+    costs = costs_of(detections, objects, classes, settings.ap)
+    scores["errors"] = {kind: {"count": errors.kinds[kind], "cost": costs[kind]} for kind in costs}
+    scores["pictures"] = picture_scores([d.shown(thresholds) for d in detections], objects, classes)
+    flags = [each.unfamiliar for each in detections]
+    scores["unfamiliar"] = None if None in flags else flags.count(True)
     if errors.label_gaps:
         say(
             f"Confident detections where there is no label: {len(errors.label_gaps)}. If they "
-            "are right, labels are missing and these scores are too low. --out DIR shows them."
+            "are right, labels are missing and these scores are too low. "
+            f"{'The report' if out else '--out DIR'} shows them."
         )
     if out and is_main_process():
         title = f"{Path(model).name}, {history.manifest.revisions[-1]}"

@@ -3,9 +3,9 @@
 from typing import Any
 
 from hf_iod.commands.common import PathLike
-from hf_iod.commands.options import RevisionOptions
 from hf_iod.hub.loading import open_history
 from hf_iod.hub.records import class_records, describe_revisions
+from hf_iod.inference.options import RevisionOptions
 
 
 def info(model: PathLike, **options: Any) -> dict[str, Any]:
@@ -15,6 +15,7 @@ def info(model: PathLike, **options: Any) -> dict[str, Any]:
     return {
         "classes": manifest.classes,
         "revisions": manifest.revisions,
+        "fingerprint": manifest.fingerprint(),
         "method": manifest.method,
         "base": manifest.base.id,
         "base_classes": manifest.kept_base_classes,
@@ -23,7 +24,9 @@ def info(model: PathLike, **options: Any) -> dict[str, Any]:
             name: manifest.framing_of(columns[-1]).model_dump(include={"image_size", "tile"})
             for name, columns in manifest.state().columns.items()
         },
-        "bytes": sum(map(len, history.weights)),
+        "thresholds": manifest.state().thresholds,
+        "teacher": manifest.settings.get("teacher"),
+        "bytes": sum(map(len, history.weights.values())),
         "changes": describe_revisions(manifest),
         "trained_in": {record.name: record.revision for record in records},
         "scores": {

@@ -2,16 +2,18 @@
 
 import os
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from hf_iod.commands.options import InspectOptions
+from hf_iod.data.duplicates import copies_among
 from hf_iod.data.reading import read_corpus
-from hf_iod.data.records import Sample
+from hf_iod.data.records import Corpus, Sample
 from hf_iod.data.splits import subsample
 from hf_iod.display.pictures import labels_sheet
-from hf_iod.output_files import OutputFolder
+from hf_iod.media.output_files import OutputFolder
 
 _SHOWN = 12
 
@@ -28,16 +30,41 @@ def inspect(data: Any, **options: Any) -> dict[str, Any]:
         name: Counter(box.name for sample in split for box in sample.boxes)
         for name, split in corpus.splits.items()
     }
+    sides = defaultdict(list)
+    for box in (box for sample in samples for box in sample.boxes):
+        sides[box.name].append((box.w * box.h) ** 0.5)
     return {
         "format": corpus.format,
         "images": {name: len(split) for name, split in corpus.splits.items()},
         "boxes": {
             name: {split: counts[split][name] for split in counts} for name in corpus.classes
         },
+        "crowds": sum(box.crowd for sample in samples for box in sample.boxes),
+        "picture_sides": _spread([max(sample.size_wh) for sample in samples]),
+        "object_sides": {name: _spread(sides[name]) for name in corpus.classes},
+        "duplicates": _duplicates(corpus),
         "unused_classes": corpus.unused_classes,
         "notes": dict(corpus.notes),
         "skipped": corpus.skipped,
         "picture": str(picture),
+    }
+
+
+def _spread(sides: list[float]) -> list[int]:
+    """The least, the median and the most."""
+    return [round(each(sides)) for each in (min, median, max)]
+
+
+def _duplicates(corpus: Corpus) -> dict[str, list[str]]:
+    """For each split after the first, its images that are copies of an earlier split's."""
+    splits = list(corpus.splits.items())
+    return {
+        name: [
+            str(each.image)
+            for each in copies_among(own, [s for _, split in splits[:index] for s in split])
+        ]
+        for index, (name, own) in enumerate(splits)
+        if index
     }
 
 

@@ -29,4 +29,4 @@ def push_space(space_id: str, **options: Any) -> str:
                     f"{model} is private. In the Space's settings, add the secret HF_TOKEN with a "
                     "token that may read it."
                 )
-    return upload_space(space_id, model, settings.public)
+    return upload_space(space_id, model, settings.public, settings.hardware)

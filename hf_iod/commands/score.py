@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from hf_iod.boxes import box_size
 from hf_iod.commands.options import ScoreOptions
 from hf_iod.console import say
 from hf_iod.data.checker import clean_name, require_same_spelling
 from hf_iod.data.parsing import read_json, text
 from hf_iod.data.prediction_files import require_human_labels
 from hf_iod.data.reading import read_corpus
-from hf_iod.data.records import Corpus, Sample
+from hf_iod.data.records import FRACTION_LIMIT, Corpus, Sample
 from hf_iod.data.splits import resolve_splits, samples_of
 from hf_iod.data.tree import fold, path_parts, shared_start
 from hf_iod.detections import UNKNOWN, Detections
@@ -51,11 +52,32 @@ def score(predictions: Any, data: Any, **options: Any) -> Scores:
     if absent := sum(sample.image not in by_image for sample in samples):
         say(f"{absent} of them have no entry in the predictions, so their objects count as missed.")
     detections = [by_image.get(sample.image, Detections.of([], [], [])) for sample in samples]
+    _require_comparable(detections, samples, declared)
     for found in detections:
         found.labels[~np.isin(found.labels, known)] = UNKNOWN
     objects = [sample.boxes for sample in samples]
     unknown = settings.known is not None or UNKNOWN in corpus.classes
     return score_detections(detections, objects, list(dict.fromkeys(known)), settings.ap, unknown)
+
+
+def _require_comparable(
+    detections: list[Detections], samples: list[Sample], classes: list[str]
+) -> None:
+    """Either mistake would give a score of 0, which says nothing of the predictions."""
+    found = Detections.joined(detections)
+    labels = set(found.labels) - {UNKNOWN}
+    if foreign := ", ".join(sorted(labels.difference(classes))[:5]):
+        if labels.isdisjoint(classes):
+            raise DatasetError(
+                f"No predicted label ({foreign}) is a class of the dataset "
+                f"({', '.join(classes[:10])}). Give the predictions the dataset's names."
+            )
+        say(f"These predicted labels are no class of the dataset, and count as unknown: {foreign}.")
+    boxes, longest = found.boxes_xyxy, max(max(sample.size_wh) for sample in samples)
+    if len(boxes) and boxes.max() < FRACTION_LIMIT < longest:
+        raise DatasetError("The predicted boxes look like fractions of the image. Give pixels.")
+    if len(boxes) and (box_size(boxes) < 0).any(1).mean() > 0.25:
+        raise DatasetError("Many predicted boxes end before they begin. Give corners, not sizes.")
 
 
 def _checked(entries: Any) -> list[tuple[str, Detections]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from hf_iod.data.records import FRACTION_LIMIT, SPLITS, Box, Corpus, Reading, Record, Sample
 from hf_iod.errors import DatasetError
-from hf_iod.images import ImageSource, probe_image
+from hf_iod.media.images import ImageSource, probe_image
 
 MAX_PROBLEMS_SHOWN = 500
 MAX_NAME_LENGTH = 200
@@ -78,12 +78,12 @@ def _check_record(record: Record, notes: Counter[str]) -> Sample | None:
     if record.image is None:
         return None
     try:
-        size, turned, conversion = probe_image(record.image)
+        size, turned, conversions = probe_image(record.image)
     except DatasetError as error:
         record.problems.append(str(error))
         return None
     notes["images turned upright by EXIF"] += turned
-    notes.update(filter(None, [conversion]))
+    notes.update(conversions)
     _check_size(record, size, turned)
     _check_unit(record, size)
     boxes = [_repair(box, record, size, notes) for box in record.boxes]

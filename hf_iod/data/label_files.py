@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -19,6 +19,7 @@ class Labelled:
     path: str
     size_wh: tuple[int, int]
     detections: Detections
+    facts: dict[str, Any] = field(default_factory=dict)  # for a COCO file: where a frame is from
 
 
 Files = Iterator[tuple[str, str]]  # paths and their text
@@ -29,19 +30,24 @@ def coco_content(images: Sequence[Labelled], classes: Sequence[str]) -> dict[str
     entries, annotations = [], list[dict[str, Any]]()
     for number, image in enumerate(images, 1):
         size = dict(zip(("width", "height"), image.size_wh, strict=True))
-        entries.append({"id": number, "file_name": image.path, **size})
+        entries.append({"id": number, "file_name": image.path, **size, **image.facts})
         for found in image.detections.to_json():
             x0, y0, x1, y1 = found["box"].values()
             w, h = round(x1 - x0, 2), round(y1 - y0, 2)
             where = {"image_id": number, "bbox": [x0, y0, w, h], "area": round(w * h, 2)}
             what = {"category_id": ids[found["label"]], "score": found["score"], "iscrowd": 0}
+            what |= {"segmentation": []} | (
+                {"track_id": found["track"]} if "track" in found else {}
+            )
             annotations.append({"id": len(annotations) + 1, **where, **what})
     categories = [{"id": index, "name": name} for name, index in ids.items()]
     return {"images": entries, "categories": categories, "annotations": annotations}
 
 
 def _coco(images: Sequence[Labelled], classes: Sequence[str]) -> Files:
-    yield "annotations.json", json.dumps(coco_content(images, classes), indent=1)
+    """As CVAT lays it out, with file names that start in the folder of images."""
+    inside = [replace(image, path=PurePosixPath(image.path).name) for image in images]
+    yield "annotations/instances_train.json", json.dumps(coco_content(inside, classes), indent=1)
 
 
 def _yolo(images: Sequence[Labelled], classes: Sequence[str]) -> Files:
@@ -55,6 +61,7 @@ def _yolo(images: Sequence[Labelled], classes: Sequence[str]) -> Files:
         yield f"labels/{PurePosixPath(image.path).stem}.txt", "".join(rows)
     settings = {"train": "images", "val": "images", "names": dict(enumerate(classes))}
     yield "data.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
+    yield "classes.txt", "".join(f"{name}\n" for name in classes)
 
 
 def _voc(images: Sequence[Labelled], classes: Sequence[str]) -> Files:
@@ -68,11 +75,14 @@ def _voc(images: Sequence[Labelled], classes: Sequence[str]) -> Files:
             sides = (E(key, str(value)) for key, value in zip(CORNERS, box, strict=True))
             root.append(E.object(E.name(name), E.difficult("0"), E.bndbox(*sides)))
         yield f"Annotations/{path.stem}.xml", etree.tostring(root, encoding=str, pretty_print=True)
+    stems = (PurePosixPath(image.path).stem for image in images)
+    yield "ImageSets/Main/train.txt", "".join(f"{stem}\n" for stem in stems)
+    yield "dataset_meta.json", json.dumps({"labels": list(classes)})  # or Datumaro wants VOC's own
 
 
 # Each format's folder of images, and its files.
 FORMATS: dict[str, tuple[str, Callable[[Sequence[Labelled], Sequence[str]], Files]]] = {
-    "coco": ("images", _coco),
+    "coco": ("images/train", _coco),
     "yolo": ("images", _yolo),
     "voc": ("JPEGImages", _voc),
 }

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 from lxml import etree
 
-from hf_iod.data.records import Record
+from hf_iod.data.records import Box, Record
 from hf_iod.errors import DatasetError, first_line
 
 MAX_JSON_MB = 1500
@@ -117,6 +117,12 @@ def bounds(points: Sequence[Any]) -> tuple[float, float, float, float]:
     values = [number(value) for value in points]
     xs, ys = values[::2], values[1::2]
     return min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
+
+
+def joined(first: Box, second: Box) -> Box:
+    """One object, of two of its parts."""
+    x, y, w, h = bounds([*first.xyxy, *second.xyxy])
+    return first._replace(x=x, y=y, w=w, h=h, difficult=first.difficult or second.difficult)
 
 
 def rotated_bounds(

@@ -21,6 +21,10 @@ _DATASETS_FILES = ("dataset_dict.json", "state.json", "metadata.jsonl")
 _HUB_DATASET = re.compile(r"(\w[\w.-]*/\w[\w.-]*|\w[\w-]+)(:[^:/\\]+)?")
 
 
+class NoLabels(DatasetError):
+    """There is nothing that could be read as labels."""
+
+
 def read_dataset(
     data: Any, *, skip_bad: bool = False, box_format: str | None = None
 ) -> "datasets.DatasetDict":
@@ -74,7 +78,7 @@ def _read_files(path: Path, confined: bool) -> Reading | None:
         )
     if tables:
         return None
-    raise DatasetError(unread.why_no_labels(path, files))
+    raise NoLabels(unread.why_no_labels(path, files))
 
 
 def _require_an_image(reading: Reading, tree: Tree) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
-from hf_iod.images import ImageSource
+from hf_iod.media.images import ImageSource
 
 SPLITS = ("train", "validation", "test")
 FRACTION_LIMIT = 1.5  # a coordinate that is a fraction of the image may overshoot this far
@@ -23,10 +23,15 @@ class Box(NamedTuple):
     crowd: bool = False
     area: float | None = None  # COCO's own, which is the mask's
     place: str = ""  # where in its label file, for messages
+    certainty: float = 1.0  # less, where a model made the label
 
     @property
     def xyxy(self) -> tuple[float, float, float, float]:
         return self.x, self.y, self.x + self.w, self.y + self.h
+
+    @property
+    def must_be_found(self) -> bool:
+        return not (self.difficult or self.crowd)
 
     def part_in(self, window_xyxy: tuple[int, int, int, int]) -> Self | None:
         """What lies in a window, in that window's pixels."""

@@ -3,13 +3,14 @@
 import hashlib
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from hf_iod.data.duplicates import near_duplicate_groups
 from hf_iod.data.records import Corpus, Sample
 from hf_iod.data.tree import split_named
 from hf_iod.errors import OptionError, suggestion
-from hf_iod.images import content_share
+from hf_iod.media.images import content_share
 
 T = TypeVar("T")
 DEFAULT_HOLDOUT = 0.2
@@ -62,7 +63,6 @@ def hold_out(
     """
     if not (share and samples):
         return list(samples), []
-    from hf_iod.data.duplicates import near_duplicate_groups  # slow to import
 
     def classes_in(indices: Sequence[int]) -> Counter[str]:
         names = ({box.name for box in samples[i].boxes if not box.crowd} for i in indices)
@@ -88,6 +88,29 @@ def subsample(items: Sequence[T], most: int) -> list[T]:
     """`most` of them at even steps, or all if there are no more."""
     count = min(len(items), most)
     return [items[index * len(items) // count] for index in range(count)]
+
+
+def some_of_each_class(
+    samples: Sequence[Sample],
+    classes: Sequence[str],
+    images_per_class: int,
+    objects_per_image: int = 8,
+) -> list[Sample]:
+    """Images from all over `samples`, each cut down to its largest objects of each class."""
+    import torch  # slow to import
+
+    counts, chosen = Counter[str](), []
+    order = torch.randperm(len(samples), generator=torch.Generator().manual_seed(0))
+    for sample in (samples[index].only(classes) for index in order):
+        taken, boxes = Counter[str](), []
+        for box in sorted(sample.boxes, key=lambda box: -box.w * box.h):
+            if not box.crowd and counts[box.name] < images_per_class:
+                taken[box.name] += 1
+                boxes += [box] * (taken[box.name] <= objects_per_image)
+        if boxes:
+            counts.update(taken.keys())
+            chosen.append(replace(sample, boxes=tuple(boxes)))
+    return chosen
 
 
 def fingerprint(samples: Sequence[Sample], digests: Sequence[int]) -> str:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from hf_iod.data.records import Box, Sample
 from hf_iod.data.splits import subsample
-from hf_iod.images import ImageSource, load_image
+from hf_iod.media.images import ImageSource, load_image
 from hf_iod.tiles import Window, tile_windows
 
 MIN_OBJECT_PIXELS, MIN_OBJECT_SHARE = 12, 1 / 32  # at the model's size, and of that size

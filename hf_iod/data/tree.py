@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from hf_iod.data.namesakes import Namesakes
 from hf_iod.data.uploads import as_uploaded, path_in, without_prefix
 from hf_iod.errors import DatasetError
-from hf_iod.images import HEIC_ADVICE, SUFFIXES
+from hf_iod.media.images import HEIC_ADVICE, SUFFIXES
 
 MAX_DEPTH = 32
 MAX_FILES = 5_000_000

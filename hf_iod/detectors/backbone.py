@@ -15,12 +15,13 @@ from hf_iod.detectors.conversion import FrozenNetwork
 # In these, a BatchNorm that is declared right after a convolution also runs right after it.
 _FOLDABLE = ("resnet", "hgnet")
 _PROBE_SIDE = 64
+POOLED_LEVELS = 3  # strides 8, 16 and 32 are kept, also where the transformer reads fewer
 
 
 class Stages(FrozenNetwork):
     """A run of a convolutional backbone's stages. It returns the output of those at `taps`."""
 
-    is_convolutional = True
+    is_convolutional = returns_maps = True
 
     def __init__(self, stages: Sequence[nn.Module], taps: Sequence[int], channels: int = 3) -> None:
         super().__init__()
@@ -35,24 +36,27 @@ class Stages(FrozenNetwork):
 
 
 class Backbone(FrozenNetwork):
-    """Pixels to the last `levels` feature maps, finest first."""
+    """Pixels to feature maps, finest first: the last `levels` that the network gives, or all."""
 
-    def __init__(self, network: nn.Module, channels: list[int], levels: int, kind: str) -> None:
+    returns_maps, int8 = True, "without bf16"
+
+    def __init__(self, network: nn.Module, levels: int | None, kind: str) -> None:
         super().__init__()
-        self.network = network
-        self.channels = list(channels)[-levels:]
+        self.network, self._levels = network, levels and max(levels, POOLED_LEVELS)
+        self._whole: tuple[Stages, ...] = ()  # in the network's place, if that gives too few maps
         self.is_convolutional = any(name in kind for name in _FOLDABLE)
         self._parts: dict[str, Stages] = {}  # they share the network's layers
         if self.is_convolutional:
             fold_batch_norms(network)
             network.to(memory_format=torch.channels_last)
             self._parts = self._cut_into_parts()
+        self.channels = [level.shape[1] for level in self._probe()]
 
     def forward(self, pixel_values: Tensor) -> list[Tensor]:
         if self.is_convolutional:
             pixel_values = pixel_values.contiguous(memory_format=torch.channels_last)
-        output = self.network(pixel_values)
-        return list(getattr(output, "feature_maps", output))[-len(self.channels) :]
+        output = (self._whole[0] if self._whole else self.network)(pixel_values)
+        return list(getattr(output, "feature_maps", output))[-(self._levels or 0) :]
 
     def allow_runtime(self, digest: str) -> None:
         if self.is_convolutional:  # attention may get adapters, or pad by the size
@@ -97,9 +101,16 @@ class Backbone(FrozenNetwork):
         if not (is_chain and all(id(level) in places for level in maps)):
             return {}
         taps = [places[id(level)] for level in maps]
+        if len(taps) < POOLED_LEVELS:
+            last_at_each_size = {output.shape[2]: index for index, output in enumerate(outputs)}
+            finer = [index for index in last_at_each_size.values() if index < taps[0]]
+            taps = [*finer, *taps][-POOLED_LEVELS:]
+            self._whole = (Stages(stages[: taps[-1] + 1], taps),)
         first, fine, last = taps[0], taps[-3], taps[-1]
+        shallow = Stages(stages[: fine + 1], [fine])
+        shallow.int8 = "always"
         return {
-            "shallow": Stages(stages[: fine + 1], [fine]),
+            "shallow": shallow,
             "stem": Stages(stages[:first], [first - 1]),
             "rest": Stages(
                 stages[first : last + 1], [tap - first for tap in taps], inputs[first].shape[1]

@@ -9,31 +9,51 @@ import warnings
 from contextlib import redirect_stdout, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from huggingface_hub import constants
 from PIL import Image
-from torch import nn
+from torch import Tensor, nn
 
 from hf_iod.detectors.input_format import InputFormat
 from hf_iod.scratch import ScratchFolder
+from hf_iod.seeding import seeded
 
 MIN_PARAMETERS = 5_000_000  # converting a smaller network takes longer than it saves
-_RECIPE = 3  # part of a converted network's name on disk; raise it when their graphs change
-_EXAMPLE_SIZE, _CALIBRATION_SIZE = (229, 325), (336, 336)
+_RECIPE = 4  # part of a converted network's name on disk; raise it when their graphs change
+_EXAMPLE_SIZE, _PROBE_SIZE, _CALIBRATION_SIZE = (229, 325), (56, 84), (336, 336)
+_SMOOTHING = 0.6  # SmoothQuant's alpha; NNCF's own 0.95 doubles DINOv2's error
 
 
 class FrozenNetwork(nn.Module):
-    """A batch of maps to a list of tensors, with no Python branch on the input's size."""
+    """Batches of maps to a list of tensors, with no Python branch on the inputs' sizes."""
 
     digest: str | None = None  # of the weights; without one, it always runs in PyTorch
     is_convolutional = False
+    int8: Literal["never", "if asked", "without bf16", "always"] = "never"  # on an x86 CPU
+    returns_maps = False  # as [B, C, H, W]
     input_channels = 3
+    size_axes = 2, 3
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.compiled: dict[tuple[str, int], Any] = {}  # by precision and threads
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"compiled": {}}
 
     def allow_runtime(self, digest: str) -> None:
         if sum(parameter.numel() for parameter in self.parameters()) >= MIN_PARAMETERS:
             self.digest = digest
+
+    def random_inputs(self, height: int, width: int) -> tuple[Tensor, ...]:
+        """Of the shapes that a picture of this size gives."""
+        return (torch.rand(1, self.input_channels, height, width),)
+
+    def input_of(self, pixel_values: Tensor) -> Tensor:
+        """What it is given of a picture, for calibrating int8."""
+        return pixel_values
 
     def sensitive_part_and_rest(self) -> "tuple[FrozenNetwork, FrozenNetwork] | None":
         """The network in two, if its first layers should stay in float32 under bf16."""
@@ -42,15 +62,16 @@ class FrozenNetwork(nn.Module):
 
 def converted(network: FrozenNetwork, int8_for: InputFormat | None) -> Any:
     """The graph, or its file in the Hugging Face assets cache."""
-    home = Path(constants.HF_ASSETS_CACHE, "hf-iod")
-    kind, version = "int8" if int8_for else "float", openvino().__version__.split("-")[0]
+    home, version = Path(constants.HF_ASSETS_CACHE, "hf-iod"), openvino().__version__.split("-")[0]
+    kind = "float" if not int8_for else "int8" if has_bf16() else "int7"
     folder = home / f"{network.digest}-{kind}-{_RECIPE}-{version}"
     with suppress(OSError):
         if (folder / "sha256").read_bytes() == _checksum(folder):
             return folder / "network.xml"
     shutil.rmtree(folder, ignore_errors=True)
     with warnings.catch_warnings(action="ignore"):
-        graph = _quantized(_graph_of(network), int8_for) if int8_for else _graph_of(network)
+        graph = _graph_of(network)
+        graph = _quantized(graph, network, int8_for) if int8_for else graph
     with suppress(OSError, RuntimeError):  # a read-only or full disk, or another process won
         scratch = ScratchFolder(home)
         openvino().save_model(graph, scratch.path / "network.xml", compress_to_fp16=False)
@@ -58,6 +79,13 @@ def converted(network: FrozenNetwork, int8_for: InputFormat | None) -> Any:
         shutil.copymode(home, scratch.path)
         scratch.path.rename(folder)
     return graph
+
+
+def digest_of(module: nn.Module) -> str:
+    digest = hashlib.sha256(repr(module).encode())
+    for tensor in module.state_dict().values():
+        digest.update(tensor.cpu().float().contiguous().numpy())
+    return digest.hexdigest()
 
 
 def _checksum(folder: Path) -> bytes:
@@ -69,50 +97,89 @@ def _checksum(folder: Path) -> bytes:
 
 
 def _graph_of(network: FrozenNetwork) -> Any:
-    sides = dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)
+    sides = dict.fromkeys(network.size_axes, torch.export.Dim.DYNAMIC)
     with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
-        example = torch.zeros(1, network.input_channels, *_EXAMPLE_SIZE)
-        program = torch.export.export(network, (example,), dynamic_shapes=(sides,))
-        graph = openvino().convert_model(program)
-        graph.reshape([1, network.input_channels, -1, -1])
-        _require_agreement(graph, network)
+        with seeded(0):
+            example, probe = (network.random_inputs(*size) for size in (_EXAMPLE_SIZE, _PROBE_SIZE))
+        shapes = torch.export.ShapesCollection()
+        for each in example:
+            shapes[each] = sides
+        graph = openvino().convert_model(
+            torch.export.export(network, example, None, dynamic_shapes=shapes)
+        )
+        graph.reshape(
+            {
+                index: [-1 if axis in sides else size for axis, size in enumerate(each.shape)]
+                for index, each in enumerate(example)
+            }
+        )
+        _require_agreement(graph, network, probe)
     return graph
 
 
-def _require_agreement(graph: Any, network: FrozenNetwork) -> None:
+def _require_agreement(graph: Any, network: FrozenNetwork, probe: tuple[Tensor, ...]) -> None:
     """At another size than the example's, which an export may hold on to without a word."""
-    shape, generator = (1, network.input_channels, 56, 84), torch.Generator().manual_seed(0)
-    probe = torch.rand(shape, generator=generator)
     compiled = openvino().Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    for found, expected in zip(compiled(probe.numpy()).to_tuple(), network(probe), strict=True):
+    outputs = compiled([each.numpy() for each in probe]).to_tuple()
+    for found, expected in zip(outputs, network(*probe), strict=True):
         tolerance = 0.01 * expected.abs().max().item()
         torch.testing.assert_close(torch.from_numpy(found), expected, atol=tolerance, rtol=0)
 
 
-def _quantized(graph: Any, input_format: InputFormat) -> Any:
-    """Calibrated on fixed photos, so that it is the same for every model and machine.
+def calibration_photos() -> list[Image.Image]:
+    """Fixed, so that int8 is the same for every model and machine.
 
     They are scikit-learn's two samples, and their turned negatives for other colours and edges.
     """
-    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # of CUDA, unasked
-    import nncf
     from sklearn.datasets import load_sample_images  # slow to import
 
-    photos = map(Image.fromarray, load_sample_images().images)
-    pixels = torch.stack([input_format.resize(photo, _CALIBRATION_SIZE) for photo in photos])
-    pictures = input_format.normalize(torch.cat([pixels, 255 - pixels.flip(1).mT]))
-    dataset = nncf.Dataset([each.contiguous().numpy() for each in pictures.split(1)])
-    # With 8 bits in the weights, AVX2's 16-bit sums overflow.
-    settings = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE)
+    photos = load_sample_images().images
+    return [*map(Image.fromarray, [*photos, *(255 - p[..., ::-1].swapaxes(0, 1) for p in photos)])]
+
+
+def _quantized(graph: Any, network: FrozenNetwork, input_format: InputFormat) -> Any:
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # of CUDA, unasked
+    import nncf
+
+    pixels = (input_format.resize(photo, _CALIBRATION_SIZE) for photo in calibration_photos())
+    inputs = [network.input_of(input_format.normalize(each[None])) for each in pixels]
+    advanced, settings = nncf.AdvancedQuantizationParameters(), dict[str, Any]()
+    # With 8 bits in the weights, AVX2's 16-bit sums overflow. One with bf16 has VNNI's wider ones.
+    advanced.overflow_fix = nncf.OverflowFix.DISABLE if has_bf16() else nncf.OverflowFix.ENABLE
+    if not network.is_convolutional:
+        advanced.smooth_quant_alphas.matmul = _SMOOTHING
+        settings = {"model_type": nncf.ModelType.TRANSFORMER}
+        settings["ignored_scope"] = nncf.Scope(names=_sensitive_layers(graph))
     nncf.set_log_level(logging.ERROR)
     with redirect_stdout(io.StringIO()):  # its progress bars would land among the results
         return nncf.quantize(
             graph,
-            dataset,
+            nncf.Dataset([each.contiguous().numpy() for each in inputs]),
             preset=nncf.QuantizationPreset.MIXED,
-            subset_size=len(pictures),
-            advanced_parameters=settings,
+            subset_size=len(inputs),
+            advanced_parameters=advanced,
+            **settings,
         )
+
+
+def _sensitive_layers(graph: Any) -> list[str]:
+    """A vision transformer's attention, and the outputs of its last MLPs, which read outliers."""
+    nodes = graph.get_ordered_ops()
+    narrowing = [
+        node
+        for node in nodes
+        if node.get_type_name() == "MatMul"
+        and node.get_input_partial_shape(0)[-1].get_max_length()
+        > node.get_output_partial_shape(0)[-1].get_max_length()
+    ]
+    kinds = "ScaledDotProductAttention", "Convolution"
+    others = [node for node in nodes if node.get_type_name() in kinds]
+    return [node.get_friendly_name() for node in others + narrowing[len(narrowing) * 7 // 12 :]]
+
+
+@cache
+def has_bf16() -> bool:
+    return "BF16" in openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 @cache

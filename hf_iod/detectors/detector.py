@@ -13,10 +13,13 @@ from transformers.utils import logging as transformers_logging
 
 from hf_iod.detectors import pvt
 from hf_iod.detectors.backbone import Backbone
+from hf_iod.detectors.conditional_detr import ConditionalDetr
 from hf_iod.detectors.d_fine import DFine
 from hf_iod.detectors.deformable_detr import DeformableDetr
+from hf_iod.detectors.deimv2 import Deimv2
 from hf_iod.detectors.detr import Detr
 from hf_iod.detectors.input_format import IMAGENET_MEAN, IMAGENET_STD, InputFormat
+from hf_iod.detectors.lw_detr import LwDetr, RfDetr
 from hf_iod.detectors.rt_detr import RtDetr
 from hf_iod.detectors.transformer import Transformer
 from hf_iod.errors import ModelError
@@ -28,8 +31,11 @@ FAMILIES: dict[str, type[Transformer]] = {
     "rt_detr": RtDetr,
     "rt_detr_v2": RtDetr,
     "d_fine": DFine,
+    "deimv2": Deimv2,
+    "lw_detr": LwDetr,
+    "rf_detr": RfDetr,
+    "conditional_detr": ConditionalDetr,
 }
-POOLED_LEVELS = 3  # strides 8, 16 and 32 are kept, also where the transformer reads fewer
 # COCO's 91 ids include these, which no image was ever labelled with.
 _NEVER_LABELLED = {"N/A", "street sign", "hat", "shoe", "eye glasses", "plate", "mirror"}
 _NEVER_LABELLED |= {"window", "desk", "door", "blender", "hair brush"}
@@ -49,13 +55,12 @@ class Detector(nn.Module):
             )
         network = pvt.deformable_on(folder) if self.backbone_only else _load(folder, name)
         network.eval().requires_grad_(False)
-        config, stem = network.config, network.model.backbone
+        config, family = network.config, FAMILIES[network.config.model_type]
         backbone_kind = getattr(config.backbone_config, "backbone", None)
         backbone_kind = backbone_kind or config.backbone_config.model_type
-        self.transformer = FAMILIES[config.model_type](network)
-        channels = stem.intermediate_channel_sizes
-        levels = max(POOLED_LEVELS, self.transformer.maps_needed() or len(channels))
-        self.backbone = Backbone(stem.model, channels, levels, backbone_kind)
+        stem = family.backbone_of(network)
+        self.transformer = family(network)
+        self.backbone = Backbone(stem, self.transformer.maps_needed(), backbone_kind)
         self.labels = {} if self.backbone_only else _trained_labels(config.id2label)
         self._mean, self._std = _normalisation(folder)
         self.eval()
@@ -96,7 +101,7 @@ def _load(folder: Path, name: str) -> Any:
 def _trained_labels(id2label: dict[int, str]) -> dict[str, int]:
     """Each class that the base was trained on, with its column."""
     is_coco_91 = id2label.get(1) == "person" and id2label.get(90) == "toothbrush"
-    untrained = (_NEVER_LABELLED if is_coco_91 else {"N/A"}) | {"unknown"}
+    untrained = (_NEVER_LABELLED if is_coco_91 else {"N/A"}) | {"None", "unknown"}
     return {name: column for column, name in sorted(id2label.items()) if name not in untrained}
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from hf_iod.images import ImageSource, decoded
+from hf_iod.media.images import ImageSource, decoded
 
 if TYPE_CHECKING:  # a manifest holds an input format, and is read without PyTorch
     from torch import Tensor

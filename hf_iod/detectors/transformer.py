@@ -70,9 +70,20 @@ class Pass:
 _PASS: ContextVar[Pass] = ContextVar("transformer pass")
 
 
-class _MapsStub(nn.Module):
-    def forward(self, pixel_values: Tensor, pixel_mask: Tensor) -> list[tuple[Tensor, Tensor]]:
-        return [(m, torch.ones_like(m[:, 0], dtype=torch.bool)) for m in _PASS.get().maps]
+class MapsStub(nn.Module):
+    """In a backbone's place. `wrap` gives the maps the form that it would have returned."""
+
+    def __init__(self, wrap: Callable[[list[Tensor]], Any]) -> None:
+        super().__init__()
+        self._wrap = wrap
+
+    def forward(self, *_: Any, **__: Any) -> Any:
+        call = _PASS.get()
+        return self._wrap(call.maps[call.transformer.levels])
+
+
+def with_masks(maps: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    return [(level, torch.ones_like(level[:, 0], dtype=torch.bool)) for level in maps]
 
 
 def _record_layer(module: nn.Module, inputs: Any, output: Tensor) -> None:
@@ -104,24 +115,36 @@ class Transformer(nn.Module):
     """Everything of a detector after its backbone. A family subclasses this."""
 
     square_input: ClassVar[bool] = False
-    default_image_size: ClassVar[int] = 640
+    default_image_size: int = 640
     # Patterns for PEFT, over the names of this module's children.
     projections: ClassVar[str] = (
         r".*\.(encoder|decoder)\..*layers\.\d+\.(self_attn|encoder_attn|mlp)\.(\w+|layers\.\d)"
     )
     trained_whole: bool = False  # set where no weight is pretrained
     min_side: int = 32  # of an image that the network can run on
+    levels: slice  # those of the backbone's maps that the network reads
+    # Where the backbone's layers lie: in what `backbone_of` gives, and in the stock model.
+    backbone_paths = "", "model.backbone.model."
 
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.network = network
         self.width: int = network.config.d_model
-        network.model.backbone = _MapsStub()
+        self.replace_backbone()
         for layer in network.model.decoder.layers:
             layer.register_forward_hook(_record_layer)
         if heads := self.proposal_heads():
             heads[0].register_forward_hook(_rank_proposals)
             heads[1].register_forward_hook(_place_proposals)
+
+    @staticmethod
+    def backbone_of(network: Any) -> nn.Module:
+        """Pixels to maps. It must be asked for before the family takes the network."""
+        return network.model.backbone.model
+
+    def replace_backbone(self) -> None:
+        self.levels = slice(-len(self.network.model.backbone.intermediate_channel_sizes), None)
+        self.network.model.backbone = MapsStub(with_masks)
 
     @property
     def two_stage(self) -> bool:
@@ -207,11 +230,12 @@ class Transformer(nn.Module):
         token = _PASS.set(call)
         try:
             no_pixels = maps[-1].new_zeros(len(maps[-1]), 3, 1, 1)
-            output = self.network(no_pixels, encoder_outputs=encoded)
+            output = self.network(no_pixels, **{"encoder_outputs": encoded} if encoded else {})
         finally:
             _PASS.reset(token)
         queries = self.read(output, call.layer_outputs)
-        queries.encoded = BaseModelOutput(output.encoder_last_hidden_state)
+        if (state := output.get("encoder_last_hidden_state")) is not None:
+            queries.encoded = BaseModelOutput(state)
         if call.tokens is not None:
             queries.tokens, queries.token_ranking = call.tokens, call.ranking
             queries.token_boxes = output.enc_outputs_coord_logits.sigmoid()

@@ -5,7 +5,7 @@ import json
 
 from hf_iod.display.tables import tasks_table
 from hf_iod.experiments.results import Results
-from hf_iod.output_files import OutputFolder
+from hf_iod.media.output_files import OutputFolder
 
 SETTINGS, BATCH = "settings.yaml", "batch.png"
 RESULTS, _TABLE, _CSV, _PLOT = FILES = "results.json", "results.txt", "matrix.csv", "matrix.png"

@@ -12,7 +12,7 @@ from hf_iod.boxes import box_size
 from hf_iod.data.records import Sample
 from hf_iod.detections import UNKNOWN, Detections
 from hf_iod.display.captions import font_for, place_captions, place_legend
-from hf_iod.images import load_image
+from hf_iod.media.images import load_image
 
 Corners = Sequence[float]
 _TILE = 480
@@ -52,7 +52,7 @@ def draw_boxes(
 
     def write(name: str, text: str, place: Corners) -> None:
         pen.rectangle(tuple(place), fill=colour(name))
-        ink, font = _ink_on(colour(name)), font_for(text, text_size)
+        ink, font = ink_on(colour(name)), font_for(text, text_size)
         pen.text((place[0] + 2, (place[1] + place[3]) / 2), text, ink, font, "lm")
 
     def size_of(text: str) -> tuple[float, float]:
@@ -77,9 +77,11 @@ def colour_of(name: str, classes: Sequence[str]) -> tuple[int, ...]:
     if name == UNKNOWN:
         return 0, 0, 0
     index = classes.index(name)
+    # Blues are dark to the eye, so they always get the lighter shade.
     hue, shade = (50 + 137.5 * index) % 360, index // 5 % 2
     return tuple(
-        round(255 * part) for part in colorsys.hls_to_rgb(hue / 360, 0.65 + 0.15 * shade, 1)
+        round(255 * part)
+        for part in colorsys.hls_to_rgb(hue / 360, 0.65 + 0.15 * max(shade, 200 < hue < 290), 1)
     )
 
 
@@ -105,7 +107,7 @@ def labels_sheet(samples: Sequence[Sample], images: Sequence[Image.Image] = ()) 
     return sheet
 
 
-def _ink_on(background: tuple[int, ...]) -> str:
+def ink_on(background: tuple[int, ...]) -> str:
     """Black or white, whichever has the higher contrast ratio (WCAG)."""
     luminance = np.dot((np.array(background[:3]) / 255) ** 2.2, (0.2126, 0.7152, 0.0722))
     return "black" if luminance > 0.18 else "white"

@@ -5,9 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from hf_iod.hub.adapter_files import SETTINGS, settings_file
 from hf_iod.hub.card_edits import CardEdits, edits_in, with_edits
 from hf_iod.hub.cards import TEMPLATES, render_card
-from hf_iod.hub.history import CARD, PROCESSOR, History, weights_file
+from hf_iod.hub.history import CARD, PROCESSOR, History
 from hf_iod.hub.manifest import CONFIG, Manifest
 
 LOADER = "load_hf_iod.py"  # what `trust_remote_code=True` runs
@@ -17,8 +18,11 @@ def revision_files(
     history: History, repo_id: str | None = None, edits: CardEdits | None = None
 ) -> dict[str, bytes]:
     """What the latest task adds or rewrites."""
-    weights = {weights_file(history.manifest.revisions[-1]): history.weights[-1]}
-    return weights | manifest_files(history.manifest, repo_id, edits)
+    manifest, folder = history.manifest, f"{history.manifest.revisions[-1]}/"
+    files = {name: content for name, content in history.weights.items() if name.startswith(folder)}
+    for record in manifest.tasks[-1].adapters:
+        files[f"{folder}{record.name}/{SETTINGS}"] = settings_file(record, manifest.base)
+    return files | manifest_files(manifest, repo_id, edits)
 
 
 def manifest_files(

@@ -9,7 +9,7 @@ from huggingface_hub import HfApi, hf_hub_download
 from huggingface_hub.errors import RevisionNotFoundError
 
 from hf_iod.errors import ModelError, first_line
-from hf_iod.hub.history import History, weights_file
+from hf_iod.hub.history import History, weights_files
 from hf_iod.hub.manifest import CONFIG, Manifest, no_such_revision
 from hf_iod.hub.migration import manifest_of
 
@@ -28,10 +28,10 @@ def open_history(
         config = Path(hf_hub_download(source, CONFIG, revision=revision, **hub_options))
         manifest = manifest_of(config.read_bytes(), source)
         commit = config.parent.name  # so that every file comes from one state of the repo
-        paths = [
-            hf_hub_download(source, weights_file(name), revision=commit, **hub_options)
-            for name in manifest.revisions
-        ]
+        paths = {
+            name: Path(hf_hub_download(source, name, revision=commit, **hub_options))
+            for name in weights_files(manifest)
+        }
     except RevisionNotFoundError:
         tags = HfApi(token=hub_options.get("token")).list_repo_refs(source).tags
         names = sorted((tag.name for tag in tags), key=lambda name: (len(name), name))
@@ -43,7 +43,9 @@ def open_history(
             f"'{source}' is not a folder, and could not be fetched from the Hub or its cache. "
             f"Check the name, your token and the network. ({first_line(error)})"
         ) from error
-    return History(manifest, [Path(path).read_bytes() for path in paths]).verified(source)
+    return History(manifest, {name: path.read_bytes() for name, path in paths.items()}).verified(
+        source
+    )
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -55,7 +57,7 @@ def read_manifest(folder: Path) -> Manifest:
 def read_history(folder: Path, revision: str | None = None) -> History:
     manifest = read_manifest(folder).until(revision, folder)
     try:
-        weights = [(folder / weights_file(name)).read_bytes() for name in manifest.revisions]
+        weights = {name: (folder / name).read_bytes() for name in weights_files(manifest)}
     except OSError as error:
         raise ModelError(f"'{folder}' is incomplete: {first_line(error)}") from None
     return History(manifest, weights).verified(folder)

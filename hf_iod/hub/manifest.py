@@ -1,17 +1,21 @@
 """The content of config.json: the base, and what each revision did."""
 
+import hashlib
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
+from hf_iod.detections import DEFAULT_THRESHOLD, UNKNOWN
 from hf_iod.detectors.input_format import InputFormat
 from hf_iod.detectors.pinning import Pin
 from hf_iod.errors import ModelError, suggestion
 
-FORMAT_VERSION = 4
+T = TypeVar("T")
+FORMAT_VERSION = 5
 CONFIG = "config.json"
 MODEL_TYPE_PREFIX = "hf_iod_"
+STUDENT = "student"  # in place of a method, for a model that `distill` made
 BASE = 0  # in place of a task's number, for the base's own classes
 BASE_HEAD = "base"  # and in place of a head's id
 
@@ -26,6 +30,30 @@ class Framing(BaseModel):
     picture_side: int  # the longest of the pictures that it was taught on
     precision: Literal["auto", "float32"] = "auto"  # what `--precision auto` means for it
 
+    def tile_for(self, size_wh: tuple[int, int]) -> int | None:
+        """None for a picture that is near enough to a tile as it is."""
+        return self.tile if max(size_wh) > 1.25 * (self.tile or 0) else None
+
+
+class SceneRecord(BaseModel):
+    """Of the statistics of the pictures that some classes were learned from."""
+
+    id: str = ""
+    classes: list[str]  # by their names in that task
+    framing: Framing
+    token_stride: int | None = None  # if the descriptor is DINOv2's, and not the backbone's
+    helper: Pin | None = Field(default=None, exclude=True)  # the task's
+    width: int = 0
+
+
+class AdapterRecord(BaseModel):
+    """A LoRA set that a task trained, and so holds in PEFT's files."""
+
+    name: str = Field(pattern=r"^\w+$")
+    prefixes: tuple[str, str]  # of its layers' paths, in our model and in the stock base
+    config: dict[str, Any]  # PEFT's
+    sha256: str = ""
+
 
 class Task(BaseModel):
     """One revision. The fields that change the model take effect in the order given here."""
@@ -36,10 +64,13 @@ class Task(BaseModel):
     base_classes: list[str] = []  # those that this revision switches on
     classes: list[str] = []  # one output column each; for a known name, it replaces the old one
     framings: dict[str, Framing] = {}  # for each of `classes`
+    scenes: list[SceneRecord] = []
+    thresholds: dict[str, float] = {}  # by class; one lasts until its class is trained again
     former_names: dict[str, str] = {}  # that they had in a model that they were merged from
     structure: dict[str, Any] = {}  # the method's own typed record, as JSON
     helper: Pin | None = None  # a further pretrained model that the task depends on
     sha256: str = ""
+    adapters: list[AdapterRecord] = []
     has_image_digests: bool = True  # in its file
 
     options: dict[str, Any] = {}
@@ -69,25 +100,42 @@ class State:
     columns: dict[str, list[Column]] = field(default_factory=dict)
     former_names: dict[str, str] = field(default_factory=dict)  # with their classes' present ones
     dropped: set[str] = field(default_factory=set)  # with their former names
+    thresholds: dict[str, float] = field(default_factory=dict)
+    # A class has one for each task that trained it, or None where that recorded none.
+    scenes: dict[str, list[SceneRecord | None]] = field(default_factory=dict)
 
     def after(self, number: int, task: Task) -> "State":
-        columns = {
-            task.renamed.get(name, name): sources
-            for name, sources in self.columns.items()
-            if name not in task.dropped
-        }
+        columns, scenes = _edited(self.columns, task), _edited(self.scenes, task)
+        thresholds = _edited(self.thresholds, task)
         for name in task.base_classes:
             columns[name] = [Column(BASE, name), *columns.get(name, [])]
         for name in task.classes:
             of_base = [column for column in columns.get(name, []) if column.task == BASE]
             columns[name] = [*of_base, Column(number, name)]
+            own: list[SceneRecord | None] = [
+                s.model_copy(update={"helper": task.helper})
+                for s in task.scenes
+                if name in s.classes
+            ]
+            scenes[name] = [*scenes.get(name, []), *(own or [None])]
+            thresholds.pop(name, None)
         former = self.former_names
         dropped = {*self.dropped, *task.dropped, *(n for n in former if former[n] in task.dropped)}
         renamed = {old: task.renamed.get(new, new) for old, new in former.items()}
         renamed = {old: new for old, new in renamed.items() if old not in dropped}
         renamed = task.former_names | renamed | task.renamed
         renamed = {old: new for old, new in renamed.items() if old not in columns}
-        return State([*self.tasks, number], columns, renamed, dropped - {*columns, *renamed})
+        dropped, thresholds = dropped - {*columns, *renamed}, thresholds | task.thresholds
+        return State([*self.tasks, number], columns, renamed, dropped, thresholds, scenes)
+
+    def thresholds_for(self, asked: float | None) -> dict[str, float]:
+        """For each class and for unknown objects: the one asked for, or else its own."""
+        stored, usual = (self.thresholds, DEFAULT_THRESHOLD) if asked is None else ({}, asked)
+        return {name: stored.get(name, usual) for name in [*self.columns, UNKNOWN]}
+
+
+def _edited(by_class: dict[str, T], task: Task) -> dict[str, T]:
+    return {task.renamed.get(n, n): v for n, v in by_class.items() if n not in task.dropped}
 
 
 class Manifest(BaseModel):
@@ -155,9 +203,19 @@ class Manifest(BaseModel):
         theirs = earlier._identity()
         return self._identity()[: len(theirs)] == theirs
 
+    def without_tasks(self) -> Self:
+        return self.model_copy(update={"tasks": []})
+
+    def fingerprint(self) -> str:
+        """Recognises this revision, wherever it is kept."""
+        return hashlib.sha256(repr(self._identity()).encode()).hexdigest()[:16]
+
     def _identity(self) -> list[Any]:
         fields = {"reverts_to", "dropped", "renamed", "base_classes", "classes", "structure"}
-        tasks = [task.model_dump(include=fields | {"sha256"}) for task in self.tasks]
+        tasks = [
+            task.model_dump(include=fields | {"thresholds", "adapters", "sha256"})
+            for task in self.tasks
+        ]
         shared = [self.method, self.base.sha256, self.input_format, self.settings]
         return [*shared, self.base_classes, *tasks]
 

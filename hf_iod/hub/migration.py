@@ -41,8 +41,11 @@ def manifest_of(content: bytes, source: object) -> Manifest:
 
 
 def migrate(config: Json) -> Manifest:
-    """Formats 1 to 3 inferred how a class is run from the whole history. This writes it down."""
-    if config["format_version"] == FORMAT_VERSION:
+    """Formats 1 to 3 inferred how a class is run from the whole history. This writes it down.
+
+    Format 4 lacks only fields whose defaults say that it has none of what they record.
+    """
+    if config["format_version"] >= 4:
         return Manifest.model_validate(config)
     size, tasks = config["input_format"]["longest_side"], list[Json]()
     for old in config["tasks"]:

@@ -1,11 +1,10 @@
 """Publishing: one commit and one tag for each task, and never a change to a published tag."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
-import yaml
 from huggingface_hub import CommitOperationAdd, HfApi
 from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
 
@@ -20,7 +19,12 @@ from hf_iod.hub.manifest import CONFIG, Manifest
 from hf_iod.hub.migration import manifest_of
 
 BLANK_REPO = {".gitattributes", CARD, "LICENSE"}  # what the Hub may put into a new repo
-_SENT_EDITS = ".hf-iod-pushed.yaml"  # in a model's folder: the card edits last sent to each repo
+_REMEDIES = dict.fromkeys(
+    (401, 403), "The Hub refused the token: run `hf auth login` with one that may write there."
+) | {
+    402: "That needs a paid plan. A Gradio Space on a CPU does; a free account may have two on "
+    "ZeroGPU, with `push-space --hardware zero-a10g`."
+}
 
 
 def require_shareable(manifest: Manifest) -> None:
@@ -48,16 +52,20 @@ def push_history(
     require_shareable(history.manifest)
     folder = path if source and (path := Path(source).expanduser()).is_dir() else None
     local = folder_edits(folder, read_manifest(folder)) if folder else CardEdits()
-    record, api = _sent_edits(folder), HfApi(token=token)
+    api = HfApi(token=token)
     with explained_push_errors(repo_id):
         repo_id = api.create_repo(repo_id, private=not public, exist_ok=True).repo_id
-        before = CardEdits.model_validate(record.get(repo_id, {}))
-        sent = _push(api, history, repo_id, message, before, local)
-    if folder and local != before:
-        record[repo_id] = local.model_dump()
-        with suppress(OSError):  # a folder may be read-only; its edits are then sent again
-            (folder / _SENT_EDITS).write_text(yaml.safe_dump(record))
-    return sent
+        say_if_still_private(api, repo_id, "model", public)
+        return _push(api, history, repo_id, message, local)
+
+
+def say_if_still_private(api: HfApi, repo_id: str, kind: str, public: bool) -> None:
+    """Its earlier commits and other files may not be meant for everyone."""
+    if public and api.repo_info(repo_id, repo_type=kind).private:
+        say(
+            f"'{repo_id}' already exists and is private, and --public is only for a new one. "
+            "To open it, change its visibility in its settings on the Hub."
+        )
 
 
 @contextmanager
@@ -67,19 +75,9 @@ def explained_push_errors(repo_id: str) -> Iterator[None]:
     except ModelError:
         raise
     except Exception as error:  # the client's errors for a bad id, token or network share no base
-        refused = isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403)
-        remedy = (
-            "The Hub refused the token: run `hf auth login` with one that may write there."
-            if refused
-            else "Push again to go on: what arrived is not sent twice."
-        )
+        status = error.response.status_code if isinstance(error, HfHubHTTPError) else 0
+        remedy = _REMEDIES.get(status, "Push again to go on: what arrived is not sent twice.")
         raise ModelError(f"Could not push to '{repo_id}' ({first_line(error)}) {remedy}") from error
-
-
-def _sent_edits(folder: Path | None) -> dict[str, object]:
-    if folder and (folder / _SENT_EDITS).is_file():
-        return yaml.safe_load((folder / _SENT_EDITS).read_bytes()) or {}
-    return {}
 
 
 def _push(
@@ -87,7 +85,6 @@ def _push(
     history: History,
     repo_id: str,
     message: str | None,
-    edits_sent: CardEdits,
     local_edits: CardEdits,
 ) -> list[str]:
     refs = api.list_repo_refs(repo_id)
@@ -108,8 +105,7 @@ def _push(
     ):
         raise ModelError(f"'{repo_id}' already holds another model: push to another repo.")
     on_hub = _edits_at(api, repo_id, head, published) if head else CardEdits()
-    # A repo that was made anew has none of what was sent to its name before.
-    edits = on_hub.with_changes(edits_sent if published else CardEdits(), local_edits)
+    edits = on_hub.with_those_of(local_edits)
     sent = []
     for number, name in enumerate(revisions, 1):
         if not published or number > len(published.tasks):

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from hf_iod.hub.manifest import BASE, Manifest
+from hf_iod.hub.manifest import BASE, STUDENT, Manifest
 from hf_iod.metrics.scores import forgetting
 
 
@@ -47,7 +47,7 @@ def has_lora(manifest: Manifest) -> bool:
     if manifest.method == "append-only":
         structures = (manifest.tasks[n - 1].structure for n in manifest.state().tasks)
         return any(head.get("rank") for each in structures for head in each.get("heads", []))
-    return bool(manifest.settings.get("lora", True))
+    return manifest.method != STUDENT and bool(manifest.settings.get("lora", True))
 
 
 def describe_revisions(manifest: Manifest) -> dict[str, str]:
@@ -61,6 +61,7 @@ def describe_revisions(manifest: Manifest) -> dict[str, str]:
             "switched on": [f"{len(task.base_classes)} base classes"] if task.base_classes else [],
             "added": [name for name in task.classes if name not in known],
             "updated": [name for name in task.classes if name in known],
+            "set the thresholds of": [] if task.classes else list(task.thresholds),
         }
         parts = (f"{verb} {', '.join(names)}" for verb, names in changes.items() if names)
         descriptions[revision] = "; ".join(parts)

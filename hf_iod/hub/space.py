@@ -1,6 +1,7 @@
 """Publishing the demo: a Space holds the app, and the source of this package beside it."""
 
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import (
     CommitOperation,
@@ -14,18 +15,24 @@ from hf_iod.errors import ModelError
 from hf_iod.hub.bundled import PACKAGE, bundled
 from hf_iod.hub.cards import TEMPLATES
 from hf_iod.hub.history import CARD
-from hf_iod.hub.publish import BLANK_REPO, explained_push_errors
+from hf_iod.hub.publish import BLANK_REPO, explained_push_errors, say_if_still_private
 
 _RUNTIME_KEYS = ("sdk", "sdk_version", "python_version", "app_file")
 
 
-def upload_space(space_id: str, model_id: str | None, public: bool) -> str:
+def upload_space(space_id: str, model_id: str | None, public: bool, hardware: Any = None) -> str:
     """Make or update the Space in one commit. Returns its URL."""
     api = HfApi()
     with explained_push_errors(space_id):
         url = api.create_repo(
-            space_id, repo_type="space", space_sdk="gradio", private=not public, exist_ok=True
+            space_id,
+            repo_type="space",
+            space_sdk="gradio",
+            private=not public,
+            exist_ok=True,
+            space_hardware=hardware,
         )
+        say_if_still_private(api, url.repo_id, "space", public)
         present = set(api.list_repo_files(url.repo_id, repo_type="space"))
         # With the wheel that a Space may have in place of the source.
         package = {name for name in present if name.startswith(("hf_iod/", "hf_iod-"))}

@@ -1,7 +1,7 @@
 """A loaded model that turns images into detections by class name."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby, islice
 from typing import Any
@@ -14,21 +14,20 @@ from torch import Tensor
 from hf_iod.console import say
 from hf_iod.detections import UNKNOWN, Detections
 from hf_iod.detectors.runtime import Runtime
-from hf_iod.hub.manifest import Framing
-from hf_iod.images import decoded
-from hf_iod.inference.options import DetectOptions, require_classes
-from hf_iod.inference.sources import Picture, picture_of
+from hf_iod.hub.manifest import Framing, SceneRecord
+from hf_iod.inference.options import DetectOptions, names_shown, require_classes
 from hf_iod.inference.tiling import (
     MIN_SCORE,
     detect_in_tiles,
-    one_label_each,
+    join_framings,
     tile_side,
     tiling_advice,
 )
+from hf_iod.media.images import decoded
+from hf_iod.media.sources import Picture, picture_of
 from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.modeling.pictures import Pictures
 from hf_iod.modeling.postprocess import Predictions, best_pairs, postprocess
-from hf_iod.options import names_in
 from hf_iod.prefetch import prefetch
 
 _GPU_BATCH = 16  # a CPU gains nothing from batches
@@ -52,6 +51,7 @@ class Predictor:
     """What `hf_iod.load` returns. No call affects another, so threads can share it.
 
     With `plain`, it gives that many of the best (query, class) pairs, as the papers score them.
+    With `describe`, each picture's detections come with that descriptor of it.
     """
 
     def __init__(
@@ -60,11 +60,13 @@ class Predictor:
         options: DetectOptions | None = None,
         precision: str = "auto",
         plain: int | None = None,
+        describe: SceneRecord | None = None,
     ) -> None:
         self.model, self.options, self._plain = model, options or DetectOptions(), plain
         self.classes, self._manifest = list(model.state.columns), model.history.manifest
         self._format, self._framings = self._manifest.input_format, self._manifest.framings
         self._runtime = Runtime(precision, self._format)
+        self._describe, self.revision = describe, f"task-{len(self._manifest.tasks)}"
         self._has_run = self._has_advised = False
         require_classes(self.options, self.classes)
 
@@ -76,6 +78,11 @@ class Predictor:
         options = self.options.changed(changes)
         require_classes(options, self.classes)
         return options
+
+    def parallelism(self) -> tuple[int, int]:
+        """How many calls at once, and how many pictures in each, keep its device busy."""
+        on_cpu = self.model.device.type == "cpu"
+        return (min(_AT_ONCE, torch.get_num_threads()), 1) if on_cpu else (1, _GPU_BATCH)
 
     def detect(self, picture: Picture, options: DetectOptions) -> Detections:
         return next(self.detect_prepared([self.prepare(picture, options)], options))
@@ -98,15 +105,16 @@ class Predictor:
         self, images: Iterable[Prepared], options: DetectOptions
     ) -> Iterator[Detections]:
         """One result for each image, in order."""
-        wanted = options.classes and [*names_in(options.classes, self.classes), UNKNOWN]
-        for found in self._detect_all(images, options):
-            keep = found.scores > options.threshold
-            yield found.select(keep & np.isin(found.labels, wanted) if wanted else keep)
+        wanted = options.classes and names_shown(options, self.classes)
+        thresholds = self.model.state.thresholds_for(options.threshold)
+        for found in self._detect_all(images, options, min(thresholds.values())):
+            shown = found.shown(thresholds)
+            yield shown.select(np.isin(shown.labels, wanted)) if wanted else shown
 
     def _detect_all(
-        self, images: Iterable[Prepared], options: DetectOptions
+        self, images: Iterable[Prepared], options: DetectOptions, threshold: float
     ) -> Iterator[Detections]:
-        run = partial(self._run, threshold=options.threshold, unknown=options.unknown, only=None)
+        run = partial(self._run, threshold=threshold, unknown=options.unknown, only=None)
         for is_whole, alike in groupby(images, lambda each: bool(each.pixels)):
             if is_whole:
                 yield from chain.from_iterable(self._map(run, alike))
@@ -128,7 +136,7 @@ class Predictor:
         if len(first) < _AT_ONCE or not self._has_run:
             yield from map(run, first)
             first = []
-        yield from prefetch(run, chain(first, singles), min(_AT_ONCE, torch.get_num_threads()))
+        yield from prefetch(run, chain(first, singles), self.parallelism()[0])
 
     def _in_tiles(self, picture: Picture, options: DetectOptions) -> Detections:
         """Each head sees the picture in its own tiles, or whole."""
@@ -141,7 +149,7 @@ class Predictor:
                 detect = partial(self._in_images, only, options.unknown, MIN_SCORE if side else 0)
                 groups += [detect_in_tiles(image, side, detect)] if side else detect([image])
         learned = self._manifest.learned_classes
-        return one_label_each(groups, [name for name in self.classes if name not in learned])
+        return join_framings(groups, [name for name in self.classes if name not in learned])
 
     def _in_images(
         self, only: list[Framing], unknown: bool, threshold: float, images: Iterable[Image.Image]
@@ -166,7 +174,20 @@ class Predictor:
             else postprocess(output, index, threshold, unknown)
             for index in range(len(batch))
         )
-        return [named(f, self.classes, each.size_wh) for f, each in zip(found, batch, strict=True)]
+        novelty, describe = self.model.novelty(pictures, only), self._describe
+        if describe and (not only or describe.framing in only):
+            features = pictures.features(describe.framing)
+            descriptors = list(self.model.describe_pictures(features, describe).cpu().numpy())
+        else:
+            descriptors = [None] * len(batch)
+        return [
+            replace(
+                named(each, self.classes, batch[index].size_wh),
+                novelty=None if novelty is None else novelty[index].item(),
+                descriptor=descriptors[index],
+            )
+            for index, each in enumerate(found)
+        ]
 
 
 def named(found: Predictions, classes: Sequence[str], size_wh: tuple[int, int]) -> Detections:

@@ -8,15 +8,13 @@ import numpy as np
 from PIL import Image
 
 from hf_iod.boxes import box_ioa, box_iou, box_size
-from hf_iod.detections import UNKNOWN, Array, Detections
+from hf_iod.detections import DEFAULT_THRESHOLD, UNKNOWN, Array, Detections
 from hf_iod.hub.manifest import Framing
 from hf_iod.inference.seams import join_tiles
 from hf_iod.modeling.postprocess import SAME_OBJECT_IOU
-from hf_iod.options import DEFAULT_THRESHOLD
 from hf_iod.tiles import tile_windows
 
 MIN_SCORE = 0.01  # of a tile's detections, whatever the threshold
-_MIN_TILES_A_SIDE = 1.25  # a smaller picture is near enough to a tile as it is
 _FAR_LARGER = 2
 
 TileChoice = Literal["auto", "off"] | int
@@ -27,8 +25,7 @@ def tile_side(framing: Framing, size_wh: tuple[int, int], choice: TileChoice) ->
     """The side of the tiles that a head sees this picture in, if it does not see it whole."""
     if isinstance(choice, int):
         return choice if max(size_wh) > choice else None
-    is_large = choice == "auto" and max(size_wh) > _MIN_TILES_A_SIDE * (framing.tile or 0)
-    return framing.tile if is_large else None
+    return framing.tile_for(size_wh) if choice == "auto" else None
 
 
 def tiling_advice(framings: Iterable[Framing], size_wh: tuple[int, int]) -> str | None:
@@ -52,7 +49,12 @@ def detect_in_tiles(picture: Image.Image, side: int, detect: Detect) -> Detectio
             each.select((each.labels == UNKNOWN) == is_unknown) for each in [whole, *tiles]
         )
         kinds.append(_with_large_objects(join_tiles(parts, windows, picture.size), own, side))
-    return replace(Detections.joined(kinds), views=len(windows))
+    return replace(
+        Detections.joined(kinds),
+        views=len(windows),
+        novelty=whole.novelty,
+        descriptor=whole.descriptor,
+    )
 
 
 def _with_large_objects(parts: Detections, whole: Detections, side: int) -> Detections:
@@ -64,7 +66,7 @@ def _with_large_objects(parts: Detections, whole: Detections, side: int) -> Dete
     return Detections.joined([parts.select(~pieces.any(1)), large])
 
 
-def one_label_each(groups: Sequence[Detections], base_classes: Sequence[str]) -> Detections:
+def join_framings(groups: Sequence[Detections], base_classes: Sequence[str]) -> Detections:
     """The detections of heads that saw a picture in different tiles, by falling score.
 
     A shown class takes an object from the base's, or from an unknown. Else the higher score does.
@@ -84,5 +86,10 @@ def one_label_each(groups: Sequence[Detections], base_classes: Sequence[str]) ->
             may_take = (own.labels == UNKNOWN)[:, None] | (other.labels != UNKNOWN)
             is_taken |= (on_it & may_take & (ranks(other) > ranks(own)[:, None])).any(1)
         kept.append(own.select(~is_taken))
-    found = replace(Detections.joined(kept), views=max(each.views for each in groups))
+    found = replace(
+        Detections.joined(kept),
+        views=max(each.views for each in groups),
+        novelty=min((each.novelty for each in groups if each.novelty is not None), default=None),
+        descriptor=next((each.descriptor for each in groups if each.descriptor is not None), None),
+    )
     return found.best(len(found.scores))

@@ -87,6 +87,10 @@ def new_classes(
         "already known (--update improves a known class with new images)": set(known),
         "dropped from the model (--classes learns it again)": set() if asked else dropped,
         "a reserved name": {name for name in wanted if name.casefold() == UNKNOWN},
+        "only boxes that are marked as crowds (iscrowd), which are not learned": {
+            box.name for sample in train for box in sample.boxes
+        }
+        - classes_with_boxes(train),
         "no training box": wanted - classes_with_boxes(train),
     }
     skipped = []

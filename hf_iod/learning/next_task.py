@@ -32,7 +32,8 @@ def learn_next_task(
     with learning_run(folder, start.options) as run:
         start = start.refreshed()  # another run may have added a task meanwhile
         runner = TaskRunner(start.model(), folder, start.options, run, digests)
-        held_out = unseen(parts.held_out, corpus, start.history, digests, digests.of(parts.train))
+        earlier = [start.history] if start.history else []
+        held_out = unseen(parts.held_out, corpus, earlier, digests, digests.of(parts.train))
         if left_out := len(parts.held_out) - len(held_out):
             say(f"{left_out} held-out images are not scored: the model trains or trained on them.")
         updated, new, switched_on = _choose_classes(runner, corpus, parts.train)

@@ -9,6 +9,7 @@ from hf_iod.errors import OptionError
 from hf_iod.hub.folder import holds_model, require_writable
 from hf_iod.hub.history import History
 from hf_iod.hub.loading import open_history, read_history, read_manifest
+from hf_iod.hub.manifest import STUDENT
 from hf_iod.methods import DEFAULT_METHOD, parse_options
 from hf_iod.options import LearnOptions, flag_of, name_of
 
@@ -44,7 +45,11 @@ def find_start(folder: Path, given: Mapping[str, Any]) -> Start:
     require_writable(folder)
     if history is None:
         return Start(parse_options(given, given.get("method", DEFAULT_METHOD)), None, folder, given)
-    manifest = history.manifest
+    if (manifest := history.manifest).method == STUDENT:
+        raise OptionError(
+            "This model is a student, which learns no more. Teach its teacher with `learn`, and "
+            "then run `distill` again."
+        )
     _require_same("method", given.get("method", manifest.method), manifest.method)
     options = parse_options(given, manifest.method)
     fixed = dict(manifest.settings)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -11,16 +12,21 @@ import torch
 from hf_iod.console import say
 from hf_iod.data.records import Sample
 from hf_iod.data.splits import fingerprint
+from hf_iod.detections import DEFAULT_THRESHOLD
+from hf_iod.detectors.adapters import learned_state
 from hf_iod.errors import ModelError, TrainingError
+from hf_iod.hub.adapter_files import part_of
 from hf_iod.hub.folder import require_room, save_history
 from hf_iod.hub.manifest import Task
 from hf_iod.hub.publish import push_history, require_shareable
 from hf_iod.learning.evaluation import detect_all, scores_of, store_for
 from hf_iod.learning.framing import framings_for
-from hf_iod.learning.unlabelled import read_unlabelled
+from hf_iod.learning.pools import read_pool
+from hf_iod.learning.scenes import scenes_of
 from hf_iod.learning.unseen import ImageDigests
 from hf_iod.methods import method_named
 from hf_iod.metrics.scores import Scores
+from hf_iod.modeling.adapter_sets import adapter_records
 from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.options import DataOptions, LearnOptions, RunOptions
 from hf_iod.seeding import seeded
@@ -77,13 +83,19 @@ class TaskRunner:
         self.model, self.folder, self.options, self.run = model, folder, options, run
         self.store, self.digests = store_for(model, run), digests
         source = getattr(options, "unlabelled", None)
-        self.unlabelled = read_unlabelled(source, options.skip_bad) if source else []
+        self._frames = TemporaryDirectory(prefix="hf-iod-") if source else None
+        pool = (
+            read_pool([source], Path(self._frames.name), options.skip_bad) if self._frames else []
+        )
+        self.unlabelled = [each.sample for each in pool]
         if options.push_to_hub:
             require_shareable(model.history.manifest)
 
     def run_task(self, plan: TaskPlan) -> Task:
         model, number = self.model, len(self.model.history.manifest.tasks) + 1
         require_room(self.folder, [f"task-{number}"])
+        if getattr(self.options, "changes_images", False):  # no picture is seen twice
+            self.run.cache = None
         if self.run.cache:
             self.run.cache.start_task()
         record = self.record_of(plan)
@@ -91,7 +103,17 @@ class TaskRunner:
         wants_scores = plan.evaluation.or_held_back and not plan.evaluation.samples
         trainer = Trainer(self.store, checkpoints, number, self.options.seed, wants_scores)
         task = self._train(plan, trainer) if plan.classes else Task()
+        task.scenes = scenes_of(model, task, number, plan.train, self.store)
+        if lapsed := [name for name in task.classes if name in model.state.thresholds]:
+            trainer.note(
+                f"The thresholds of {', '.join(lapsed)} were for the scores before this task, so "
+                f"they are back at {DEFAULT_THRESHOLD}. `hf-iod calibrate` sets new ones."
+            )
         tensors = model.changed_state()
+        state = learned_state(model)
+        for adapter in (each for each in adapter_records(model) if part_of(each, tensors)):
+            task.adapters.append(adapter)
+            tensors |= part_of(adapter, state)
         if not all(tensor.isfinite().all() for tensor in tensors.values()):
             raise TrainingError("Training gave weights that are not finite. Nothing was saved.")
         facts = record | {

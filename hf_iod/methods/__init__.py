@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from hf_iod.errors import OptionError, suggestion
+from hf_iod.hub.manifest import STUDENT, Manifest
 from hf_iod.methods.append_only.configuration import AppendOnlyOptions
 from hf_iod.methods.dual_path.configuration import DualPathOptions
 from hf_iod.methods.finetune.configuration import FinetuneOptions
@@ -40,6 +41,12 @@ METHODS = {
     "finetune": Method("finetune", FinetuneOptions, "FinetuneDetector"),
 }
 DEFAULT_METHOD = "append-only"
+# What a saved model may be. A student is made by `distill`, and learns no task.
+KINDS = METHODS | {STUDENT: Method("student", LearnOptions, "StudentDetector")}
+
+
+def kind_of(manifest: Manifest) -> Method:
+    return KINDS.get(manifest.method) or method_named(manifest.method)
 
 
 def method_named(name: str) -> Method:

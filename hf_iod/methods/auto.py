@@ -9,14 +9,14 @@ from transformers.pipelines import PIPELINE_REGISTRY
 
 from hf_iod.hub.history import History
 from hf_iod.hub.loading import open_history
-from hf_iod.methods import METHODS, method_named
+from hf_iod.methods import KINDS, kind_of
 from hf_iod.modeling.base import IncrementalDetector
 from hf_iod.modeling.pipeline import IncrementalPipeline
 from hf_iod.modeling.processor import IncrementalImageProcessor
 
 
 def model_of(history: History) -> IncrementalDetector:
-    return method_named(history.manifest.method).model.from_history(history)
+    return kind_of(history.manifest).model.from_history(history)
 
 
 def open_model(source: str | os.PathLike[str], revision: str | None = None) -> IncrementalDetector:
@@ -33,6 +33,6 @@ def _register(model: Any) -> None:
     MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES[config.model_type] = model.__name__
 
 
-for _method in METHODS.values():
+for _method in KINDS.values():
     _register(_method.model)
 PIPELINE_REGISTRY.supported_tasks["object-detection"]["impl"] = IncrementalPipeline

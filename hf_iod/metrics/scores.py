@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from hf_iod.data.records import Box
-from hf_iod.detections import UNKNOWN, Detections
+from hf_iod.detections import DEFAULT_THRESHOLD, UNKNOWN, Detections
 from hf_iod.metrics import voc
-from hf_iod.options import DEFAULT_THRESHOLD
 
 Scores = dict[str, Any]
 WI_RECALL = 0.8
@@ -22,9 +21,10 @@ def score_detections(
     known: Sequence[str],
     ap: str = "voc",
     unknown: bool = False,
+    thresholds: Mapping[str, float] | None = None,
 ) -> Scores:
     """AP in percent for each known class that has an object. All other objects are unknown."""
-    at_threshold = _at_default_threshold(detections, objects, known)
+    at_threshold = _as_shown(detections, objects, known, thresholds or {})
     names, detections = set(known), [found.best(MAX_SCORED * found.views) for found in detections]
     objects = [[b if b.name in names else b._replace(name=UNKNOWN) for b in bs] for bs in objects]
     curves = voc.curves(detections, objects, [*known, UNKNOWN])
@@ -45,14 +45,18 @@ def score_detections(
     return scores | _open_world(curves, unknown_curve, ap) if unknown else scores
 
 
-def _at_default_threshold(
-    detections: Sequence[Detections], objects: Sequence[Sequence[Box]], known: Sequence[str]
+def _as_shown(
+    detections: Sequence[Detections],
+    objects: Sequence[Sequence[Box]],
+    known: Sequence[str],
+    thresholds: Mapping[str, float],
 ) -> Scores:
     """Precision and recall of what a user sees, and each class's number of objects."""
-    shown = [found.select(found.scores > DEFAULT_THRESHOLD) for found in detections]
+    shown = [found.shown(thresholds) for found in detections]
     figures: Scores = {"precision": {}, "recall": {}, "support": {}}
+    figures["thresholds"] = {name: thresholds.get(name, DEFAULT_THRESHOLD) for name in known}
     for name, curve in voc.curves(shown, objects, known).items():
-        true, false = curve.counts_over(DEFAULT_THRESHOLD)
+        true, false = curve.counts_over(0)
         figures["support"][name] = curve.positives
         if curve.positives or false:
             figures["precision"][name] = 100 * true / (true + false) if true else 0.0

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,15 @@ class Curve:
     false: Array
     on_unknown: Array  # detections that lie on an unknown object
     positives: int
+    images: Array  # the index of each detection's
+
+    def resampled(self, draws: Array, positives: int) -> "Curve":
+        """With each image as many times as `draws` says, which then have `positives` objects."""
+        true, false = (
+            (np.diff(each, prepend=0) * draws[self.images]).cumsum()
+            for each in (self.true, self.false)
+        )
+        return replace(self, true=true, false=false, positives=positives)
 
     @property
     def recall(self) -> Array:
@@ -53,22 +62,25 @@ class Curve:
 def curves(
     detections: Sequence[Detections], objects: Sequence[Sequence[Box]], classes: Sequence[str]
 ) -> dict[str, Curve]:
-    rows: dict[str, list[Array]] = defaultdict(lambda: [np.zeros((0, 4))])
-    for found, truth in zip(detections, objects, strict=True):
+    rows: dict[str, list[Array]] = defaultdict(lambda: [np.zeros((0, 5))])
+    for image, (found, truth) in enumerate(zip(detections, objects, strict=True)):
         found = found.select(np.argsort(-found.scores, kind="stable"))
         unknown = boxes_xyxy_of(box for box in truth if box.name == UNKNOWN)
         on_unknown = _any_over_half(box_iou(found.boxes_xyxy, unknown))
         for name in set(found.labels).intersection(classes):
             mine = found.labels == name
             true, false = match(found.boxes_xyxy[mine], [b for b in truth if b.name == name])
-            rows[name].append(np.stack([found.scores[mine], true, false, on_unknown[mine]], 1))
-    counts = Counter(b.name for truth in objects for b in truth if not (b.difficult or b.crowd))
+            columns = found.scores[mine], true, false, on_unknown[mine], np.full(len(true), image)
+            rows[name].append(np.stack(columns, 1))
+    counts = Counter(b.name for truth in objects for b in truth if b.must_be_found)
     result = {}
     for name in classes:
         table = np.concatenate(rows[name])
         table = table[np.argsort(-table[:, 0], kind="stable")]
-        true, false, on_unknown = table[:, 1:].cumsum(0).T
-        result[name] = Curve(table[:, 0], true, false, on_unknown, counts[name])
+        true, false, on_unknown = table[:, 1:4].cumsum(0).T
+        result[name] = Curve(
+            table[:, 0], true, false, on_unknown, counts[name], table[:, 4].astype(int)
+        )
     return result
 
 

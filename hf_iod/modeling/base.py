@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, normalize
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from hf_iod.detectors.adapters import learned_state
@@ -20,11 +20,12 @@ from hf_iod.detectors.transformer import Queries
 from hf_iod.errors import ModelError, OptionError, suggestion
 from hf_iod.hub.history import History
 from hf_iod.hub.loading import HUB_OPTIONS, open_history
-from hf_iod.hub.manifest import Framing, Task, model_type_of, require_own_labels
+from hf_iod.hub.manifest import Framing, SceneRecord, Task, model_type_of, require_own_labels
 from hf_iod.hub.migration import migrate
 from hf_iod.modeling.features import Features
 from hf_iod.modeling.outputs import IncrementalOutput
 from hf_iod.modeling.pictures import Pictures
+from hf_iod.modeling.scenes import Scene
 from hf_iod.seeding import seeded
 
 _LOADING_OPTIONS = {"revision", "dtype", "torch_dtype", "device_map", *HUB_OPTIONS}
@@ -47,11 +48,14 @@ class IncrementalDetector(PreTrainedModel):
         self.history, self.detector, self.hub_options = history, detector, hub_options
         self.state = history.manifest.state()
         detector.backbone.allow_runtime(history.manifest.base.sha256)
+        self.scenes: Any = nn.ModuleDict()
         with seeded(0):
             self.build(**history.manifest.settings)
             for number in self.state.tasks:
                 if (task := history.manifest.tasks[number - 1]).classes:
                     self.grow(number, task)
+                for record in task.scenes:
+                    self.add_scene(record)
         self._load_learned()
         self.adopt(history)
         self.requires_grad_(False).eval()
@@ -80,6 +84,33 @@ class IncrementalDetector(PreTrainedModel):
                 output["score_weights"][..., index] = 0
         return output
 
+    def add_scene(self, record: SceneRecord) -> Scene:
+        self.scenes[record.id] = Scene(record.width).to(self.device)
+        return self.scenes[record.id]
+
+    def scene_record(self, task: Task) -> SceneRecord:
+        """How to describe a task's pictures, from features that its classes need anyway."""
+        return SceneRecord(classes=task.classes, framing=task.framings[task.classes[0]])
+
+    def describe_pictures(self, features: Features, record: SceneRecord) -> Tensor:
+        """[B, width]. Roots keep the strongest channels from ruling it."""
+        means = features.maps[-1].float().mean((2, 3))
+        roots = means.abs().sqrt() * means.sign()
+        return torch.cat([normalize(roots), roots.norm(dim=1, keepdim=True).log1p()], 1)
+
+    def novelty(self, pictures: Pictures, only: Collection[Framing] | None) -> Tensor | None:
+        """[B]: the distance to the nearest scene, which is over 1 for an unfamiliar picture."""
+        every = [record for records in self.state.scenes.values() for record in records]
+        sizes = {framing.image_size for framing in only or ()}
+        records = {r.id: r for r in every if r and (not only or r.framing.image_size in sizes)}
+        if not (records and all(every)):
+            return None
+        described = (
+            self.describe_pictures(pictures.features(r.framing), r) for r in records.values()
+        )
+        distances = [self.scenes[id_](each) for id_, each in zip(records, described, strict=True)]
+        return torch.stack(distances).amin(0)
+
     def adapted_paths(self) -> list[nn.Module]:
         """The adapted transformers in use, for `analyze`. Each turns maps into queries."""
         return []
@@ -106,6 +137,7 @@ class IncrementalDetector(PreTrainedModel):
         pixel_mask: Tensor | None = None,
         unknown: bool = False,
         return_dict: bool | None = None,
+        labels: Any = None,
         **other_sizes: Tensor,
     ) -> Any:
         """`unknown=True` lets a method spend more time on `unknown_logits`.
@@ -113,6 +145,11 @@ class IncrementalDetector(PreTrainedModel):
         For classes of another image size N, the processor adds `pixel_values_N` and `pixel_mask_N`.
         Without those, `pixel_values` are resized.
         """
+        if labels is not None:
+            raise OptionError(
+                "An hf-iod model returns no loss: it learns task by task, and a gradient step "
+                "would undo what it keeps. Train it with hf_iod.learn(DATA, MODEL)."
+            )
         given = {self.history.manifest.input_format.longest_side: (pixel_values, pixel_mask)}
         for name, values in other_sizes.items():
             kind, _, size = name.rpartition("_")

@@ -1,9 +1,18 @@
 """Greedy non-maximum suppression with fixed shapes, so that it exports as it runs."""
 
+from contextvars import ContextVar
+
 import torch
 from torch import Tensor
 
 _EXPORTED_ROUNDS = 24  # exact unless more boxes than this suppress each other in one chain
+FIXED_SHAPES = ContextVar(
+    "whether the export at hand may have no shape that depends on data", default=False
+)
+
+
+def exports_fixed_shapes() -> bool:
+    return FIXED_SHAPES.get()
 
 
 def greedy_nms(scores: Tensor, conflicts: Tensor) -> Tensor:

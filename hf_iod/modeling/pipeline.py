@@ -9,9 +9,9 @@ from transformers import ObjectDetectionPipeline
 from transformers.image_utils import load_image as fetch_image
 
 from hf_iod.detections import CORNERS, UNKNOWN
-from hf_iod.downloads import Download, is_url
+from hf_iod.errors import OptionError
+from hf_iod.media.downloads import Download, is_url
 from hf_iod.modeling.base import IncrementalDetector
-from hf_iod.options import DEFAULT_THRESHOLD
 
 
 class IncrementalPipeline(ObjectDetectionPipeline):
@@ -36,7 +36,16 @@ class IncrementalPipeline(ObjectDetectionPipeline):
             image = fetch_image(image, timeout=timeout)
         processor: Any = self.image_processor
         # In a tuple, which the pipeline collates into a list: it cannot pad images.
-        return {"image": processor.read(image)}
+        pixels, size_wh = processor.read(image)
+        model: Any = self.model
+        for side in filter(
+            None, (each.tile_for(size_wh) for each in model.history.manifest.framings)
+        ):
+            raise OptionError(
+                f"This model was taught on tiles of {side} px. The pipeline does not tile, and "
+                "would find little in a picture this large. Use hf_iod.load(MODEL)(picture)."
+            )
+        return {"image": (pixels, size_wh)}
 
     def _forward(self, model_inputs: dict[str, Any], unknown: bool = False) -> Any:  # type: ignore[override]
         images = model_inputs["image"]
@@ -47,16 +56,18 @@ class IncrementalPipeline(ObjectDetectionPipeline):
         return {**self.model(**inputs, unknown=unknown), "target_size": sizes_hw}
 
     def postprocess(  # type: ignore[override]
-        self, model_outputs: Any, threshold: float = DEFAULT_THRESHOLD, unknown: bool = False
+        self, model_outputs: Any, threshold: float | None = None, unknown: bool = False
     ) -> list[dict[str, Any]]:
         processor: Any = self.image_processor
-        [found] = processor.post_process_object_detection(
-            model_outputs, threshold, model_outputs["target_size"], unknown
-        )
         model: Any = self.model
+        thresholds = model.state.thresholds_for(threshold)
+        [found] = processor.post_process_object_detection(
+            model_outputs, min(thresholds.values()), model_outputs["target_size"], unknown
+        )
         names = [*model.state.columns, UNKNOWN]  # the unknown label is -1
         rows = (found["scores"].tolist(), found["labels"].tolist(), found["boxes"].int().tolist())
         return [
             {"score": score, "label": names[label], "box": dict(zip(CORNERS, box, strict=True))}
             for score, label, box in zip(*rows, strict=True)
+            if score > thresholds[names[label]]
         ]

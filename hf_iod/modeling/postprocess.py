@@ -5,14 +5,14 @@ threshold only ever adds detections.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from hf_iod.boxes import box_ioa, box_iou, cxcywh_to_xyxy
-from hf_iod.modeling.nms import greedy_nms
-from hf_iod.options import DEFAULT_THRESHOLD
+from hf_iod.detections import DEFAULT_THRESHOLD
+from hf_iod.modeling.nms import exports_fixed_shapes, greedy_nms
 
 MAX_DETECTIONS = 300  # of known classes
 MAX_UNKNOWNS, MAX_UNKNOWNS_SHOWN = 100, 10
@@ -33,8 +33,17 @@ class Predictions:
         # ONNX's sort is always stable, and its exporter takes no such argument.
         stable = {} if torch.compiler.is_exporting() else {"stable": True}
         order = self.scores.sort(descending=True, **stable).indices[:count]
-        keep = order[self.scores[order] > threshold]
-        return Predictions(self.scores[keep], self.labels[keep], self.boxes_xyxy[keep])
+        return self._rows(order).where(self.scores[order] > threshold)
+
+    def where(self, mask: Tensor) -> "Predictions":
+        """With fixed shapes, the others come last, and have a score of 0."""
+        if not exports_fixed_shapes():
+            return self._rows(mask)
+        scores, order = (self.scores * mask).topk(len(mask))
+        return replace(self._rows(order), scores=scores)
+
+    def _rows(self, index: Tensor) -> "Predictions":
+        return Predictions(self.scores[index], self.labels[index], self.boxes_xyxy[index])
 
 
 def postprocess(
@@ -76,7 +85,8 @@ def one_label_each(
     if not torch.compiler.is_exporting():
         count = max(int((top > floor).sum()), 1)
         top, pairs = top[:count], pairs[:count]
-    queries, labels = pairs // scores.shape[1], pairs % scores.shape[1]
+    queries = pairs.div(scores.shape[1], rounding_mode="trunc")  # OpenCV cannot run what // exports
+    labels = pairs - queries * scores.shape[1]
     boxes = boxes_xyxy[queries]
     iou = box_iou(boxes, boxes)
     # A DETR suppresses its own duplicates, so the base's classes are left as it gives them.

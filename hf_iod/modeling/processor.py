@@ -12,10 +12,10 @@ from transformers import BaseImageProcessor, BatchFeature
 from transformers.image_transforms import to_pil_image
 from transformers.image_utils import make_flat_list_of_images
 
+from hf_iod.detections import DEFAULT_THRESHOLD
 from hf_iod.detectors.input_format import IMAGENET_MEAN, IMAGENET_STD, InputFormat
-from hf_iod.images import ImageSource, decoded
+from hf_iod.media.images import ImageSource, decoded
 from hf_iod.modeling.postprocess import postprocess
-from hf_iod.options import DEFAULT_THRESHOLD
 
 
 class IncrementalImageProcessor(BaseImageProcessor):

@@ -36,6 +36,9 @@ class PathObjective(Objective):
         losses = sum_losses(map(self._losses, self.loader.groups(part, step)), count)
         return losses | (self.extra(count, step) if self.extra else {})
 
+    def expect(self, part: Sequence[Sample], step: Step) -> None:
+        self.loader.expect(part, step)
+
     def _losses(self, group: Group) -> Losses:
         queries, with_boxes = self._queries(group), not self.path.frozen_boxes
         losses = set_loss(self.head(queries.hidden), queries.boxes, group.targets, with_boxes)

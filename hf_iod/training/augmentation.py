@@ -1,5 +1,6 @@
 """The DETR family's augmentation: a random crop, a random size and a horizontal flip."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,10 +9,11 @@ from torch import Tensor
 from hf_iod.adapter_options import AdapterOptions
 from hf_iod.data.records import Sample
 from hf_iod.detectors.input_format import InputFormat
-from hf_iod.images import decoded
+from hf_iod.media.images import decoded
 
 MIN_SCALE = 480 / 800  # the papers train at a short side of 480 to 800, and score at 800
 MIN_CROP = 384 / 600  # of a side, as in DETR's smallest crop of its largest intermediate size
+MAX_STRETCH = 1.15  # that an image gets, to have the size of its batch
 STRIDE = 32
 
 
@@ -44,17 +46,28 @@ class Augmentation:
     form: InputFormat
     min_side: int = STRIDE
 
-    def view(self, sample: Sample, step_seed: int, position: int) -> View:
-        """It depends on the step and the image's place in the batch, not on the process."""
-        random = np.random.default_rng([step_seed, 1 + position])
-        flipped, cropped = (random.random(2) < 0.5).tolist()
-        whole = np.array(sample.size_wh)
-        shares = random.uniform(MIN_CROP, 1, 2) if cropped and self.options.crop else 1
-        sides = np.ceil(whole * shares).astype(int)
+    def view(self, sample: Sample, step_seed: int, batch: Sequence[Sample]) -> View:
+        """It depends on the step and the image's place in the batch, not on the process.
+
+        A batch has one scale and one shape of crop, so that its images can share a pass.
+        """
+        shared = np.random.default_rng(step_seed)
+        scale, is_cropped = (
+            shared.uniform(MIN_SCALE, 1),
+            self.options.crop and shared.random() >= 0.5,
+        )
+        shares = shared.uniform(MIN_CROP, 1, 2) if is_cropped else 1
+        random, whole = (
+            np.random.default_rng([step_seed, 1 + batch.index(sample)]),
+            np.array(sample.size_wh),
+        )
+        flipped, sides = random.random() < 0.5, np.ceil(whole * shares).astype(int)
         (x, y), (width, height) = random.integers(whole - sides + 1).tolist(), sides.tolist()
         size_wh = self.form.size_wh(width, height)
-        if self.options.augment:  # one scale for the batch, so that its images can share a pass
-            scale = np.random.default_rng(step_seed).uniform(MIN_SCALE, 1)
+        if self.options.augment:
+            usual = self.form.size_wh(*np.ceil(np.multiply(batch[len(batch) // 2].size_wh, shares)))
+            stretch = size_wh[0] * usual[1] / (size_wh[1] * usual[0])
+            size_wh = usual if 1 / MAX_STRETCH < stretch < MAX_STRETCH else size_wh
             size_wh = self._rounded(scale * size_wh[0]), self._rounded(scale * size_wh[1])
         return View(sample, (x, y, x + width, y + height), size_wh, flipped and self.options.flip)
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,10 +13,9 @@ from torch import Tensor
 from hf_iod.adapter_options import AdapterOptions
 from hf_iod.data.records import Sample
 from hf_iod.detectors.transformer import Transformer
-from hf_iod.prefetch import prefetch
 from hf_iod.training.augmentation import Augmentation, View
 from hf_iod.training.feature_store import CachedFeatures, Digests, FeatureStore
-from hf_iod.training.loop import Step
+from hf_iod.training.loop import LookAhead, Step
 
 T = TypeVar("T")
 
@@ -55,8 +54,8 @@ def target_of(sample: Sample, columns: dict[str, int], device: torch.device) -> 
 class Sampler:
     """Indices for each step, in shuffled epochs. A batch keeps to one shape where it can."""
 
-    def __init__(self, shapes: Sequence[object], batch_size: int, seed: int) -> None:
-        ranks = {shape: rank for rank, shape in enumerate(dict.fromkeys(shapes))}
+    def __init__(self, shapes: Sequence[Any], batch_size: int, seed: int) -> None:
+        ranks = {shape: rank for rank, shape in enumerate(sorted(set(shapes)))}
         self._shapes = np.array([ranks[shape] for shape in shapes])
         self._batch_size, self._seed = batch_size, seed
         self.steps_per_epoch = math.ceil(len(shapes) / batch_size)
@@ -92,6 +91,11 @@ class BatchLoader:
         self.store, self.columns, self._levels = store, columns, transformer.maps_needed()
         self._augmentation = Augmentation(options, store.input_format, transformer.min_side)
         self._as_pixels, self._digests = options.changes_images or live, Digests()
+        self._ahead = LookAhead(lambda s, step: self._view(s, step).pixels(store.input_format))
+
+    def expect(self, part: Sequence[Sample], step: Step) -> None:
+        if self._as_pixels:
+            self._ahead.start(part, step)
 
     def object_count(self, step: Step) -> int:
         """In the whole batch."""
@@ -100,7 +104,8 @@ class BatchLoader:
 
     def groups(self, part: Sequence[Sample], step: Step) -> list[Group]:
         if self._as_pixels:
-            loaded = list(prefetch(lambda sample: self._pixels(sample, step), part))
+            pixels = self._ahead.take(part, step)
+            loaded = [[self.store.pixel_values(each)[None]] for each in pixels]
         else:
             loaded = [self.features(sample).last_maps(self._levels) for sample in part]
         by_shape = defaultdict(list)
@@ -122,11 +127,7 @@ class BatchLoader:
         return self.store.features(sample, self._digests)
 
     def _view(self, sample: Sample, step: Step) -> View:
-        return self._augmentation.view(sample, step.seed, step.batch.index(sample))
+        return self._augmentation.view(sample, step.seed, step.batch)
 
     def _labels(self, sample: Sample, step: Step) -> Sample:
         return self._view(sample, step).labels() if self._as_pixels else sample
-
-    def _pixels(self, sample: Sample, step: Step) -> list[Tensor]:
-        pixels = self._view(sample, step).pixels(self.store.input_format)
-        return [self.store.pixel_values(pixels)[None]]

@@ -15,7 +15,7 @@ from hf_iod.detectors.backbone import Backbone
 from hf_iod.detectors.input_format import InputFormat
 from hf_iod.detectors.runtime import Runtime
 from hf_iod.detectors.transformer import PER_QUERY, Queries
-from hf_iod.images import ImageSource
+from hf_iod.media.images import ImageSource
 from hf_iod.modeling.features import Features
 from hf_iod.prefetch import prefetch
 from hf_iod.training.cache import content_key, map_names, pack_maps, unpack_maps
@@ -115,9 +115,9 @@ class CachedFeatures(Features):
 
     @torch.no_grad()
     def last_maps(self, levels: int | None) -> list[Tensor]:
-        levels = levels or len(self._backbone.channels)
         if self._cache is None:
-            return self.runtime(self._backbone, self.pixel_values)[-levels:]
+            return self.runtime(self._backbone, self.pixel_values)[-(levels or 0) :]
+        levels = levels or len(self._backbone.channels)
         packed = self._cache.get(self._key, map_names(levels))
         if packed is None:  # a miss is rounded like a hit, so a full cache changes no result
             with self._store.run.autocast():

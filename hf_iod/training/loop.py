@@ -3,9 +3,11 @@ part of it, so several processes, accumulation and resuming all follow the path 
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, pairwise
 from typing import Any
 
 import torch
@@ -19,6 +21,7 @@ from hf_iod.training.optimizers import Optimization
 from hf_iod.training.run import Run
 
 MAX_GRADIENT_NORM = 1.0
+_LOADING_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,31 @@ class Step:
     share: float  # of the batch, in the part at hand
 
 
+class LookAhead:
+    """Loads a step's items on threads, while the step before it runs."""
+
+    def __init__(self, load: Callable[[Any, Step], Any]) -> None:
+        self._load, self._pool = load, ThreadPoolExecutor(_LOADING_THREADS)
+        self._started: dict[tuple[int, Any], Future[Any]] = {}
+
+    def start(self, part: Sequence[Any], step: Step) -> None:
+        for item in (each for each in part if (step.index, each) not in self._started):
+            self._started[step.index, item] = self._pool.submit(self._load, item, step)
+
+    def take(self, part: Sequence[Any], step: Step) -> list[Any]:
+        self._started = {key: each for key, each in self._started.items() if key[0] >= step.index}
+        self.start(part, step)
+        return [self._started[step.index, item].result() for item in part]
+
+
 class Objective(nn.Module):
     """Losses for a part of a batch. The parts' losses must add up to the whole batch's."""
 
     def forward(self, part: Sequence[Any], step: Step) -> dict[str, Tensor]:
         raise NotImplementedError
+
+    def expect(self, part: Sequence[Any], step: Step) -> None:
+        """Told of this process's part of the next batch, so that it can begin to load it."""
 
     def end_step(self) -> None:
         """Called on every process after the update."""
@@ -64,9 +87,16 @@ def train(run: Run, objective: Objective, stage: Stage, checkpoint: Checkpoint, 
         done = checkpoint.restore(objective, stateful) or stage.start
         wrapped = _distributed(objective, run)
         schedulers = optimization.schedulers(stage.steps, done)
-        for index in progress(range(done, stop), stage.name, stage.steps, done):
-            batch, step_seed = stage.batch_at(index), hash((seed, index)) % 2**63
-            losses = _backward(run, wrapped, Step(index, step_seed, batch, 1.0), scaler)
+        steps = (
+            Step(i, hash((seed, i)) % 2**63, stage.batch_at(i), 1.0) for i in range(done, stop)
+        )
+        for step, following in progress(
+            pairwise(chain(steps, [None])), stage.name, stage.steps, done
+        ):
+            assert step
+            if following:
+                objective.expect(run.shard(following.batch), following)
+            index, losses = step.index, _backward(run, wrapped, step, scaler)
             _require_finite(losses, index, stage.name)
             for optimizer in optimization.optimizers:
                 scaler.unscale_(optimizer)

@@ -4,7 +4,10 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from hf_iod.data.records import Sample
+from hf_iod.data.splits import subsample
 from hf_iod.hub.manifest import Framing
+
+_MIN_NEGATIVES = 32
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,11 @@ class TaskData:
     def positives(self) -> list[Sample]:
         """The images that hold an object to be learned."""
         return [sample for sample in self.samples if self.labels_of(sample)]
+
+    def with_few_negatives(self) -> list[Sample]:
+        """Pictures with none of the task's objects teach less, so few of them are kept."""
+        positives, negatives = self.positives, [s for s in self.samples if not self.labels_of(s)]
+        return positives + subsample(negatives, max(len(positives) // 4, _MIN_NEGATIVES))
 
     def with_samples(self, samples: list[Sample]) -> Self:
         return replace(self, samples=samples)

@@ -1,6 +1,5 @@
 """The trainer: it runs the stages of one task, with checkpoints, and records what they did."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -77,11 +76,12 @@ class Trainer:
         cycle: Cycle | None = None,
     ) -> None:
         """The schedule on whole images, which is the same for every method with adapters."""
-        sizes = [self.store.input_format.size_wh(*sample.size_wh) for sample in samples]
-        shapes = [(math.ceil(w / 32), math.ceil(h / 32)) for w, h in sizes]
+        shapes = [self.store.input_format.size_wh(*sample.size_wh) for sample in samples]
         batch_size, cycle = max(options.batch_size, min_batch_size(self.run)), cycle or Cycle()
         sampler, other = (Sampler(shapes, batch_size, self.seed + phase) for phase in range(2))
         steps = cycle.steps_for(options.epochs * max(sampler.steps_per_epoch, MIN_EPOCH_STEPS))
         steps = min(steps, options.max_steps or steps)
+        images = f"{steps * batch_size / len(samples):,.1f} passes over {len(samples):,} images"
+        say(f"Training for {steps:,} steps of {batch_size} images, which is {images}.")
         batch_at = cycle.interleave(sampler.over(samples), other.over(samples))
         self.fit(objective, Stage("training", batch_at, adamw(groups), steps))

@@ -5,7 +5,7 @@ from typing import Any
 
 import gradio as gr
 
-from hf_iod.options import DEFAULT_THRESHOLD
+from hf_iod.webapp import views
 from hf_iod.webapp.pictures import RAW_INPUTS, picture_input, results, threshold_input, uploaded
 from hf_iod.webapp.served import Served
 
@@ -15,12 +15,15 @@ _NONE = "nothing"
 def detect_tab(served: Served) -> None:
     def detect(upload: Any, first: str, second: str, threshold: Any, unknown: bool) -> Any:
         models = {name: served.model(name) for name in (first, second) if name in revisions}
+        for each in models.values() if served.with_gpu else ():
+            each.model.to("cuda")
         return results(models, uploaded(picture, upload), threshold, unknown)
 
-    revisions, opening = served.revisions, served.examples.pictures[0]
-    shown = results(
-        {revisions[-1]: served.model(revisions[-1])}, Path(opening), DEFAULT_THRESHOLD, True
-    )
+    revisions, latest = served.revisions, served.model(served.revisions[-1])
+    # The owner's first picture in which it finds something.
+    opening = max(served.examples.pictures, key=lambda path: bool(latest(path)))
+    shown = results({revisions[-1]: latest}, Path(opening), None, True)
+    gr.HTML(views.known_classes(latest.classes), elem_id="classes")
     with gr.Row(elem_classes="detect-row"):
         with gr.Column(scale=1):
             picture = picture_input(served.examples.pictures, "detect", opening)
@@ -28,7 +31,7 @@ def detect_tab(served: Served) -> None:
                 with gr.Row(visible=len(revisions) > 1):
                     first = _choice("Revision", revisions, revisions[-1])
                     second = _choice("Compare with", [_NONE, *revisions], _NONE)
-                threshold = threshold_input()
+                threshold = threshold_input(latest)
                 unknown = gr.Checkbox(True, label="Show unknown objects (dashed)")
         with gr.Column(scale=2):
             figures = gr.HTML(shown[0], elem_id="detect-figures")
@@ -36,7 +39,7 @@ def detect_tab(served: Served) -> None:
     inputs: list[Any] = [picture, first, second, threshold, unknown]
     gr.on(
         [control.change for control in inputs],
-        detect,
+        served.with_gpu(detect) if served.with_gpu else detect,
         inputs,
         [figures, tables],
         show_progress_on=figures,

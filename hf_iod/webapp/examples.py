@@ -9,7 +9,7 @@ from huggingface_hub import snapshot_download
 from matplotlib.cbook import get_sample_data
 
 from hf_iod.data.shapes import SHAPES, write_shapes
-from hf_iod.images import SUFFIXES
+from hf_iod.media.images import SUFFIXES
 from hf_iod.scratch import ScratchFolder
 
 FOLDER = "examples"  # in a model's folder or repo

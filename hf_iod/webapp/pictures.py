@@ -13,13 +13,12 @@ from typing import Any
 import gradio as gr
 from PIL import Image
 
-from hf_iod.detections import UNKNOWN, Detections
-from hf_iod.display.pictures import colour_of
+from hf_iod.detections import DEFAULT_THRESHOLD, UNKNOWN, Detections
+from hf_iod.display.pictures import colour_of, ink_on
 from hf_iod.errors import DatasetError
-from hf_iod.images import load_image
 from hf_iod.inference.options import DetectOptions
 from hf_iod.inference.predictor import Predictor
-from hf_iod.options import DEFAULT_THRESHOLD
+from hf_iod.media.images import load_image
 from hf_iod.webapp import views
 
 SHOWN_WH = 1280, 1280
@@ -56,12 +55,15 @@ def uploaded(picture: gr.Image, value: Mapping[str, Any] | None) -> Path | None:
     return path if path.is_relative_to(Path(picture.GRADIO_CACHE).resolve()) else None
 
 
-def threshold_input() -> gr.Slider:
+def threshold_input(model: Predictor) -> gr.Slider:
+    if model.model.state.thresholds:
+        return gr.Slider(0, 1, 0, step=0.01, label="Threshold (at 0, each class has its own)")
     return gr.Slider(0, 1, DEFAULT_THRESHOLD, step=0.01, label="Threshold")
 
 
-def detect(model: Predictor, path: Path, threshold: float, unknown: bool) -> Detections:
-    return model.detect(path, DetectOptions(threshold=threshold, unknown=unknown))
+def detect(model: Predictor, path: Path, threshold: float | None, unknown: bool) -> Detections:
+    asked = threshold or None if model.model.state.thresholds else threshold
+    return model.detect(path, DetectOptions(threshold=asked, unknown=unknown))
 
 
 def results(
@@ -77,11 +79,12 @@ def results(
         image = open_upload(path)
     except DatasetError as error:
         return views.problem(error), ""
-    lowest = min(max(threshold, 0), 1) if isinstance(threshold, int | float) else DEFAULT_THRESHOLD
+    lowest = min(max(threshold, 0), 1) if isinstance(threshold, int | float) else None
     source, figures, tables = _data_url(image), [], []
     for title, model in models.items():
         found, classes = detect(model, path, lowest, unknown), model.classes
         heading = f"<b>{escape(title)}</b>: {len(found.labels) or 'nothing'} found"
+        heading += ", in a picture unlike those that it learned from" * bool(found.unfamiliar)
         figures.append(_figure(source, image.size, found, classes, heading))
         tables.append(
             f"<section>{heading}{_table(found, classes)}</section>" * (len(found.labels) > 0)
@@ -116,7 +119,9 @@ def _figure(
     for name, score, (x0, y0, x1, y1) in zip(found.labels, found.scores, percents, strict=True):
         kinds = ["box", "unknown" * (name == UNKNOWN), "top" * int(y0 < 8), "right" * int(x0 > 70)]
         place = f"left: {x0:.2f}%; top: {y0:.2f}%; width: {x1 - x0:.2f}%; height: {y1 - y0:.2f}%"
-        style = f"{place}; --colour: rgb{colour_of(name, classes)}"
+        style = (
+            f"{place}; --colour: rgb{(colour := colour_of(name, classes))}; --ink: {ink_on(colour)}"
+        )
         boxes.append(
             f"<div class='{' '.join(kinds)}' style='{style}'>"
             f"<span>{escape(name)} {score:.2f}</span></div>"

@@ -1,7 +1,9 @@
 """The model behind the demo. Visitors read it; nothing that they do can change it."""
 
 import os
+from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 from hf_iod.devices import resolve_device
 from hf_iod.hub.history import History
@@ -33,6 +35,7 @@ class Served:
         else:
             options = parse_options({"base": base, "keep_base_classes": True}, DEFAULT_METHOD)
             self.history = new_model(options).history
+        self.with_gpu: Callable[[Any], Any] | None = None  # ZeroGPU's decorator, which lends one
         self.revisions = self.history.manifest.revisions or [BASE_ONLY]
         self.model = lru_cache(_MODELS_IN_MEMORY)(self._open)
         self.model(self.revisions[-1])  # a broken model should stop the start, not a visitor

@@ -24,6 +24,8 @@ _EXPIRED = (
 _SAVE_FILE = """(file) => {
     if (file) Object.assign(document.createElement("a"), {href: file.url, download: ""}).click();
 }"""
+_KEEP_FORM = "(...values) => { sessionStorage.setItem('hf-iod-form', JSON.stringify(values)); }"
+_RESTORE_FORM = "() => JSON.parse(sessionStorage.getItem('hf-iod-form')) ?? ['', 'Quick']"
 _SHOW_LAST_REPORT = """() => {
     setTimeout(() => document.querySelector("#reports section:last-child")?.scrollIntoView(), 300);
 }"""
@@ -34,7 +36,9 @@ class TeachTab:
         self, served: Served, visitors: Visitors, app: gr.Blocks, token: gr.BrowserState
     ) -> None:
         self.served, self.visitors, self.token = served, visitors, token
-        self._open = lru_cache(2)(lambda *source: served.load(read_history(*source)))
+        self._open = lru_cache(2)(
+            lambda folder, revision, _: served.load(read_history(folder, revision))
+        )
         # Kept by the page, which may miss an answer when its connection drops.
         self.tasks_shown = gr.Number(0, visible="hidden")
         self.retry = gr.State(0)  # changes with the model, unless the trial picture does
@@ -79,9 +83,11 @@ class TeachTab:
                 with gr.Column(scale=1):
                     self.picture = picture_input(self.served.examples.pictures, "trial")
                     with gr.Column(elem_classes="controls"):
-                        self.threshold = threshold_input()
+                        self.threshold = threshold_input(
+                            self.served.model(self.served.revisions[-1])
+                        )
                         self.download = gr.Button("Download your model")
-                        self.reset = gr.Button("Discard it and start over")
+                        self.reset = gr.Button("Discard the model")
                 with gr.Column(scale=2):
                     self.figures = gr.HTML(elem_id="trial-figures")
                     self.tables = gr.HTML(elem_id="trial-tables", elem_classes="tables")
@@ -92,7 +98,12 @@ class TeachTab:
         self.timer.tick(self.refresh, who, state, concurrency_limit=8, **QUIET)
         loaded = app.load(drawing.show, self.token, drawing.outputs, **QUIET)
         loaded.then(None, js=CHOOSE_BOX_TOOL, **QUIET)
-        self.tasks_shown.change(drawing.show, self.token, drawing.outputs, **QUIET)
+        self.tasks_shown.change(
+            drawing.show, [self.token, drawing.chosen], drawing.outputs, **QUIET
+        )
+        form = [drawing.name, self.schedule]
+        app.load(None, None, form, js=_RESTORE_FORM, **QUIET)
+        gr.on([drawing.name.input, self.schedule.input], None, form, js=_KEEP_FORM, **QUIET)
         for action in drawing.actions:  # which may be the first to find that the visitor expired
             action.then(self.refresh, who, state, **QUIET)
         kept = drawing.keep_on(self.learn_drawn.click)
@@ -121,7 +132,7 @@ class TeachTab:
     def model_of(self, visitor: Visitor) -> Predictor:
         if not visitor.reports:
             return self.served.model(self.served.revisions[-1])
-        return self._open(visitor.folder, visitor.reports[-1]["revision"])
+        return self._open(visitor.folder, visitor.reports[-1]["revision"], visitor.discards)
 
     def refresh(self, token: str, shown: int, problem: str = "") -> dict[Any, Any]:
         """The values of `state`. `shown` is how many of the visitor's tasks the page has."""
@@ -185,9 +196,12 @@ class TeachTab:
         return self.refresh(token, shown)
 
     def on_reset(self, token: str, shown: int) -> dict[Any, Any]:
-        if visitor := self.visitors.find(token):
-            self.visitors.remove(visitor)
-        return self.refresh(NO_TOKEN, shown)
+        try:
+            if visitor := self.visitors.find(token):
+                self.visitors.discard_model(visitor)
+        except HfIodError as error:
+            return self.refresh(token, shown, str(error))
+        return self.refresh(token, shown)
 
     def on_download(self, token: str, shown: int) -> list[Any]:
         visitor, values = self.visitors.find(token), self.refresh(token, shown)

@@ -4,12 +4,11 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hf_iod.commands.learn import learn
-from hf_iod.data.checker import check
+from hf_iod.data.checker import check, clean_name
 from hf_iod.data.reading import read_corpus
 from hf_iod.data.records import Corpus, Reading
 from hf_iod.errors import DatasetError, HfIodError
@@ -56,14 +55,19 @@ def _drawn_corpus(photos: Sequence[Photo], name: str) -> Corpus:
 
 
 def drawn_task(served: Served, visitor: Visitor, name: str, quick: bool) -> Callable[[], Report]:
-    """It learns from the photos as they are now. Any that are added or changed meanwhile stay."""
-    used = [replace(photo) for photo in visitor.photos]
-    corpus, steps = _drawn_corpus(used, name), QUICK_DRAWN_STEPS if quick else None
+    """It learns from the photos as they are now, but for those that taught another class."""
+    photos = [photo for photo in visitor.photos if photo.taught_as in ("", clean_name(name))]
+    corpus, steps = _drawn_corpus(photos, name), QUICK_DRAWN_STEPS if quick else None
+    used, trial = (
+        [p for p in photos if p.boxes],
+        next((p.path for p in photos if not p.boxes), None),
+    )
 
     def teach() -> Report:
         report = _learn(served, visitor.folder, corpus, max_steps=steps, holdout=0)
-        visitor.trial = next((photo.path for photo in used if not photo.boxes), None)
-        visitor.photos = [photo for photo in visitor.photos if photo not in used]
+        visitor.trial = trial
+        for photo in used:
+            photo.taught_as = clean_name(name)
         return report
 
     return teach

@@ -1,6 +1,7 @@
 """Results as the page shows them. Every name goes through `escape`, so that it stays text."""
 
 import io
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 
@@ -10,6 +11,8 @@ from hf_iod.display.plots import ap_matrix
 from hf_iod.hub.manifest import Manifest
 from hf_iod.hub.records import ap_by_revision, describe_revisions
 from hf_iod.webapp.visitors import Job, Report
+
+_CLASSES_SHOWN = 12
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -26,6 +29,22 @@ def problem(message: object) -> str:
 def side_by_side(parts: Sequence[str]) -> str:
     cells = "".join(f"<div>{part}</div>" for part in parts)
     return f"<div class='iod side-by-side' style='--count: {len(parts)}'>{cells}</div>"
+
+
+def known_classes(classes: Sequence[str]) -> str:
+    if len(classes) <= _CLASSES_SHOWN:
+        return f"<p>It knows: {escape(', '.join(classes))}.</p>"
+    first, rest = (
+        escape(", ".join(p)) for p in (classes[-_CLASSES_SHOWN:], classes[:-_CLASSES_SHOWN])
+    )
+    summary = f"It knows {len(classes)} classes: {first}, and more"
+    return f"<details><summary>{summary}</summary>{rest}</details>"
+
+
+def _for_visitors(note: str) -> str:
+    """Without the sentences that advise a command or an option."""
+    sentences = re.split(r"(?<=\.) ", note)
+    return " ".join(each for each in sentences if not re.search(r"(^| )--\w|`", each))
 
 
 def history(manifest: Manifest) -> str:
@@ -71,6 +90,8 @@ def task_report(report: Report) -> str:
         for name, ap in metrics["per_class"].items()
     ]:
         html += f"{table(['class', 'AP50', 'objects'], rows)}<p>Scored on {_counts(metrics)}.</p>"
-    if notes := "".join(f"<li>{escape(note)}</li>" for note in report["notes"]):
+    if notes := "".join(
+        f"<li>{escape(note)}</li>" for note in map(_for_visitors, report["notes"]) if note
+    ):
         html += f"<details><summary>Training notes</summary><ul>{notes}</ul></details>"
     return f"<section>{html}</section>"

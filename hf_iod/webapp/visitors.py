@@ -24,6 +24,7 @@ KEPT_SECONDS = 3600  # after a visitor's last action
 MAX_QUEUE = 8
 NO_TOKEN = "none"  # the browser does not store an empty value
 _SWEEP_SECONDS = 60
+_FIRST_STAGE = "reading the images and loading the model"
 Report = dict[str, Any]
 
 
@@ -33,6 +34,8 @@ class Photo:
     preview: Path  # a copy that fits the screen, to draw on
     preview_wh: tuple[int, int]
     boxes: list[Box] = field(default_factory=list)  # in fractions of the photo
+    taught_as: str = ""  # the class that its boxes were learned as
+    shown: dict[str, list[Box]] = field(default_factory=dict)  # the boxes that each open page has
 
 
 @dataclass
@@ -40,7 +43,7 @@ class Job:
     """One call of `learn`."""
 
     future: Future[None] = field(default_factory=Future)
-    stage: str = "waiting for another visitor's task"
+    stage: str = _FIRST_STAGE
     count: tuple[int, int] | None = None
     cancelled: bool = False
     problem: str = ""
@@ -63,6 +66,7 @@ class Visitor:
     reports: list[Report] = field(default_factory=list)  # one for each task that they added
     trial: Path | None = None  # a photo that they drew nothing on, to try the model with
     job: Job | None = None
+    discards: int = 0  # so that the next model's revisions are not taken for the last one's
     lost_earlier_work: bool = False  # they came with a token that had expired
     last_seen: float = field(default_factory=time.monotonic)
 
@@ -105,10 +109,24 @@ class Visitors:
         with self._lock:
             if visitor.is_busy:
                 raise TrainingError("Your model is still learning. Wait for it, or cancel it.")
-            if sum(each.is_busy for each in self._all.values()) >= MAX_QUEUE:
+            if (busy := sum(each.is_busy for each in self._all.values())) >= MAX_QUEUE:
                 raise TrainingError("Too many visitors are teaching just now. Try again soon.")
-            visitor.job = job = Job()
+            visitor.job = job = Job(
+                stage="waiting for another visitor's task" if busy else _FIRST_STAGE
+            )
             job.future = self._worker.submit(_run, visitor, job, teach)
+
+    def discard_model(self, visitor: Visitor) -> None:
+        """Their photos and boxes stay."""
+        with self._lock:
+            if visitor.is_busy:
+                raise TrainingError("Your model is still learning. Wait for it, or cancel it.")
+            for folder in (visitor.folder, visitor.home / "download"):
+                shutil.rmtree(folder, ignore_errors=True)
+            visitor.reports, visitor.job, visitor.trial = [], None, None
+            visitor.discards += 1
+            for photo in visitor.photos:
+                photo.taught_as = ""
 
     def remove(self, visitor: Visitor) -> None:
         with self._lock:
@@ -137,7 +155,7 @@ class Visitors:
 
 
 def _run(visitor: Visitor, job: Job, teach: Callable[[], Report]) -> None:
-    job.stage = "reading the images and loading the model"
+    job.stage = _FIRST_STAGE
     PROGRESS_LISTENER.set(job.on_progress)
     try:
         visitor.reports.append(teach())

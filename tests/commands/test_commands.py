@@ -149,7 +149,7 @@ def test_predict_loses_nothing(shell, model, shapes, tmp_path):
     assert (status, len(json.loads(out))) == (2, 4)
     assert "bad.jpg" in err
     assert snapshot(folder).items() >= inputs.items()
-    assert len(snapshot(folder)) == len(inputs) + 4 + 1
+    assert len(snapshot(folder)) == len(inputs) + 4 + 2
 
 
 def test_an_edited_coco_file_is_not_replaced(model, shapes, tmp_path):

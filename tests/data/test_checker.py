@@ -11,7 +11,7 @@ from hf_iod import DatasetError, read_dataset
 from hf_iod.data import parsing
 from hf_iod.data.checker import clean_name
 from hf_iod.data.reading import read_corpus
-from hf_iod.images import load_image
+from hf_iod.media.images import load_image
 from tests.support.datasets import (
     CAT,
     DOG,

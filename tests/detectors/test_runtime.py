@@ -15,7 +15,7 @@ from hf_iod.detectors.detector import Detector
 from hf_iod.detectors.input_format import InputFormat
 from hf_iod.detectors.pinning import pin
 from hf_iod.hub.loading import read_manifest
-from hf_iod.images import load_image
+from hf_iod.media.images import load_image
 from hf_iod.methods.append_only.dinov2 import Dinov2
 from tests.support.tools import ROOT, learn, run
 

@@ -5,7 +5,7 @@ import pytest
 from huggingface_hub import ModelCard
 
 import hf_iod
-from hf_iod.hub.card_edits import edits_in, with_edits
+from hf_iod.hub.card_edits import END, START, CardEdits, edits_in, with_edits
 from hf_iod.hub.files import LOADER
 from hf_iod.methods.auto import open_model
 from tests.support.hub_server import Repo
@@ -24,25 +24,22 @@ CODE = "```sh\n# a comment\n\n## Results\n```"
         ("One.", "One."),
         ("\n---\n", "\nlicense: mit\n---\n"),
         ("- a\n", "- a\n- mine\n"),
-        ("One.", "Before.\n\nOne.\n\nAfter.\n\nAfter."),
-        ("## Use", f"## Data\n\n{CODE}\n\n[ref]: a.html\n\n## Use"),
-        ("\n---\n\n", "\n---\n\n![banner](b.png)\n\n"),
+        (END, f"{END}\n\n## Data\n\n{CODE}\n\nOne.\n\nOne."),
+        (START, f"![banner](b.png)\n\n{START}"),
     ],
 )
-def test_an_edit_keeps_its_place_and_the_rest_is_refreshed(old, new):
-    edited = OLD.replace(old, new).replace("\n", "\r\n")
+def test_what_is_outside_the_block_stays_and_the_block_is_rewritten(old, new):
+    edited = with_edits(OLD, CardEdits()).replace(old, new).replace("\n", "\r\n")
     for _ in range(2):
         edited = with_edits(NEW, edits_in(edited.encode(), [OLD.encode(), NEW.encode()], "x"))
-        assert edited == NEW.replace(old, new)
+        assert edited == with_edits(NEW, CardEdits()).replace(old, new)
 
 
-def test_a_new_title_an_added_item_and_a_reworded_paragraph():
-    edited = OLD.replace("# Old", "# Mine").replace("- y", "- y\n- z").replace("AP 1", "AP one")
+@pytest.mark.parametrize("card", [OLD, with_edits(OLD, CardEdits())])
+def test_a_change_inside_the_block_or_in_a_card_with_none_moves_after_it(card):
+    edited = card.replace("AP 1", f"AP one\n\n{CODE}")
     card = with_edits(NEW, edits_in(edited.encode(), [OLD.encode()], "x"))
-    assert card.endswith(
-        "\n# Mine\n\nOne.\n\n## Use\n\n- x\n- y\n\n- z\n\n## Results\n\nAP one\n\nAP 2\n"
-    )
-    assert with_edits(NEW, edits_in(card.encode(), [NEW.encode()], "x")) == card
+    assert card.endswith(f"AP 2\n\n{END}\n\nAP one\n\n{CODE}\n")
 
 
 def replace_in(path, old, new):
@@ -69,8 +66,7 @@ def test_edits_in_the_folder_and_on_the_hub_both_last(hub, model, repo_id):
     assert (published().data.license, "Lokal." in published().text) == ("mit", True)
     edit_on_the_hub("license: mit", "license: apache-2.0")
     edit_on_the_hub("## Classes", "From the Hub.\n\n## Classes")
-    edit_on_the_hub("Keep me.", "Reworded.")
-    replace_in(model / "README.md", "Lokal.", "Local.")
+    replace_in(model / "README.md", "Lokal.", "Lokal.\n\nLocal.")
     hf_iod.edit(model, rename="disc=circle")
     assert all(part in (model / "README.md").read_text() for part in ("Local.", "disc to circle"))
 
@@ -78,17 +74,17 @@ def test_edits_in_the_folder_and_on_the_hub_both_last(hub, model, repo_id):
     card = published()
     assert (card.data.license, card.data.language) == ("apache-2.0", "en")
     assert card.data.model_name == repo_id[3:]
-    counts = {"Local.": 1, "Reworded.": 1, "From the Hub.": 1, "disc to circle": 1, "## Use": 1}
-    counts |= {"Lokal.": 0, "Keep me.": 0, "Revision `task-1`": 0, "path/to": 0}
+    counts = {"Local.": 1, "From the Hub.": 1, "disc to circle": 1, "## Use": 1}
+    counts |= {"Lokal.": 1, "Keep me.": 1, "Revision `task-1`": 0, "path/to": 0}
     assert {part: card.text.count(part) for part in counts} == counts
 
     head, tags = hub.repos[repo_id].head, dict(hub.repos[repo_id].tags)
     hf_iod.push(model, repo_id)
     open_model(repo_id).push_to_hub(repo_id)  # a copy with no edits takes none away
     assert hub.repos[repo_id].head == head
-    replace_in(model / "README.md", "language: en\n", "")
+    replace_in(model / "README.md", "language: en\n", "language: en\nviewer: false\n")
     assert hf_iod.push(model, repo_id) == []
-    assert (published().data.language, published().text) == (None, card.text)
+    assert (published().data["viewer"], published().text) == (False, card.text)
     assert hub.repos[repo_id].tags == tags
 
 

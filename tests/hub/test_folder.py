@@ -138,7 +138,11 @@ def test_a_missing_tensor_is_never_left_random(model):
     tensors = history.tensors()
     del tensors["heads.task1_0.classifier.bias"]
     with pytest.raises(ModelError, match=r"classifier\.bias"):
-        model_of(History(history.manifest, [safetensors.torch.save(tensors)]))
+        model_of(
+            History(
+                history.manifest, {"task-1/weights.safetensors": safetensors.torch.save(tensors)}
+            )
+        )
 
 
 def test_a_changed_base_is_refused(shapes, base_of, tmp_path):
@@ -151,8 +155,10 @@ def test_a_changed_base_is_refused(shapes, base_of, tmp_path):
 
 @pytest.mark.parametrize("method", ["append-only", "dual-path", "real-ow", "finetune"])
 def test_only_what_changed_is_stored_again(trained, method):
-    first, second = map(safetensors.torch.load, read_history(trained(method)).weights)
-    assert not any(torch.equal(first[name], second[name]) for name in first.keys() & second.keys())
+    first, second = map(read_history(trained(method)).tensors_of, (1, 2))
+    # PEFT reads a set from one file, so REAL-OW's fixed down-projections go with each general set.
+    shared = [name for name in first.keys() & second.keys() if "lora_A.general" not in name]
+    assert not any(torch.equal(first[name], second[name]) for name in shared)
     assert {path.suffix for path in trained(method).rglob("*.*")} == {
         ".json",
         ".md",

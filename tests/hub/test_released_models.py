@@ -6,6 +6,7 @@ import shutil
 import pytest
 import safetensors.torch
 import torch
+from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 import hf_iod
@@ -50,6 +51,17 @@ def test_a_released_model_gives_its_outputs_and_goes_on_learning(
     )
 
 
+def test_version_5_keeps_its_student_its_thresholds_and_its_scenes(monkeypatch):
+    monkeypatch.chdir(RELEASED / "format-5")
+    expected = safetensors.torch.load_file("outputs.safetensors")
+    logits = AutoModelForObjectDetection.from_pretrained("student")(expected["pixels"]).logits
+    torch.testing.assert_close(
+        logits.amax(1), expected["student task-1 logits"].amax(1), atol=0.01, rtol=0
+    )
+    assert hf_iod.info("append-only")["thresholds"] == {"disc": 0.4}
+    assert hf_iod.predict("append-only", Image.new("RGB", (96, 96)))[0]["unfamiliar"] is True
+
+
 @pytest.mark.parametrize("name", [*METHODS, "append-only-unknowns"])
 @pytest.mark.parametrize("revision", ["task-1", "task-2"])
 def test_a_version_1_model_gives_its_detections_and_flags_unknowns(name, revision, monkeypatch):
@@ -90,7 +102,7 @@ def test_a_version_1_model_takes_an_expert_and_edits_and_keeps_its_files(monkeyp
     after = AutoModelForObjectDetection.from_pretrained(folder)
     assert list(after.config.id2label.values()) == ["circle", "square", "star"]
     assert torch.equal(after(pixels, unknown=True).logits[:, :24, :2], before(pixels).logits)
-    assert after.history.weights[:2] == before.history.weights
+    assert after.history.weights.items() > before.history.weights.items()
     assert after.history.manifest.starts_with(before.history.manifest)  # so its Hub tags hold
 
 

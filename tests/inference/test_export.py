@@ -1,10 +1,13 @@
 """The ONNX export against `predict`."""
 
 import json
+import shutil
 import sys
 from itertools import permutations
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -13,6 +16,7 @@ from hf_iod.detections import Detections
 from tests.support.tools import ROOT, learn, run
 
 pytestmark = pytest.mark.slow
+RUNTIMES = ["onnxruntime", "openvino", "opencv"]
 SIZES = [(128, 128), (200, 77), (77, 200), (128, 85), (33, 500), (500, 430), (1, 1)]
 
 
@@ -27,17 +31,49 @@ def test_an_export_runs_alone_and_gives_predicts_detections(model, shapes, tmp_p
     assert_export_agrees(folder, shapes, tmp_path)
 
 
-def assert_export_agrees(folder, shapes, tmp_path):
-    paths = [tmp_path / f"{index}.png" for index in range(len(SIZES))]
-    for source, size, path in zip(sorted(shapes.glob("test/*.jpg")), SIZES, paths, strict=False):
+@pytest.mark.parametrize("kind", ["experts", "student"])
+def test_a_file_of_fixed_size_runs_in_three_runtimes(kind, request, shapes, tmp_path):
+    folder, options = request.getfixturevalue(kind), {"input_size": "150x110"}
+    assert_export_agrees(folder, shapes, tmp_path, [(150, 110)] * 2, RUNTIMES, **options)
+    graph = onnx.load(tmp_path / "model.onnx").graph
+    assert not {node.op_type for node in graph.node} & {
+        "NonZero",
+        "NonMaxSuppression",
+        "If",
+        "Loop",
+    }
+    assert not any(a.name == "antialias" and a.i for node in graph.node for a in node.attribute)
+
+
+def test_a_file_obeys_stored_thresholds_and_is_smaller_in_int8(student, shapes, tmp_path):
+    folder = shutil.copytree(student, tmp_path / "model")
+    hf_iod.edit(folder, threshold="disc=0.02,square=1")
+    [file] = hf_iod.export(folder, tmp_path / "model.onnx", precision="int8")
+    assert Path(file).stat().st_size < 0.45 * hf_iod.info(folder)["bytes"]
+    paths = sorted(shapes.glob("test/*.jpg"))
+    process = run(
+        sys.executable, ROOT / "tests/support/onnx_runner.py", file, "onnxruntime", *paths
+    )
+    found = [(d["label"], d["score"]) for r in json.loads(process.stdout) for d in r["detections"]]
+    assert all(score > {"disc": 0.02, "square": 1}.get(label, 0.5) for label, score in found)
+    assert any(label == "disc" and score < 0.5 for label, score in found)
+
+
+def assert_export_agrees(folder, shapes, tmp_path, sizes=SIZES, runtimes=RUNTIMES[:1], **options):
+    paths = [tmp_path / f"{index}.png" for index in range(len(sizes))]
+    for source, size, path in zip(sorted(shapes.glob("test/*.jpg")), sizes, paths, strict=False):
         Image.open(source).resize(size).save(path)
-    [file] = hf_iod.export(folder, tmp_path / "model.onnx")
+    [file] = hf_iod.export(folder, tmp_path / "model.onnx", **options)
     assert str(ROOT).encode() not in (tmp_path / "model.onnx").read_bytes()
-    process = run(sys.executable, ROOT / "tests/support/onnx_runner.py", file, *paths)
-    assert not process.stderr
-    exported = json.loads(process.stdout)
-    expected = hf_iod.predict(folder, paths, threshold=0, tile="off")
-    for size, *results in zip(SIZES, expected, exported, strict=True):
+    expected = hf_iod.predict(folder, paths, threshold=0, tile="off", precision="float32")
+    for runtime in runtimes:
+        process = run(sys.executable, ROOT / "tests/support/onnx_runner.py", file, runtime, *paths)
+        assert not process.stderr or runtime == "opencv"
+        assert_same_detections(sizes, expected, json.loads(process.stdout))
+
+
+def assert_same_detections(sizes, expected, exported):
+    for size, *results in zip(sizes, expected, exported, strict=True):
         for ours, theirs in permutations(Detections.from_json(r["detections"]) for r in results):
             ours = ours.best(max(3, (ours.scores > 0.1).sum()))  # all that is not suppressed
             same = (ours.labels[:, None] == theirs.labels) & (

@@ -99,6 +99,27 @@ def test_stock_peft_gives_dual_paths_outputs_on_two_stages(shapes, base_of, tmp_
     torch.testing.assert_close((logits, boxes), (ours.logits, ours.pred_boxes), atol=1e-3, rtol=0)
 
 
+def test_a_pushed_revision_opens_in_peft_and_holds_each_tensor_once(shapes, base, hub, tmp_path):
+    learn_two_tasks(shapes, folder := tmp_path / "model", base, "real-ow", **STRONG)
+    hf_iod.push(folder, repo_id := "me/for-peft")
+    stock, sets = (
+        AutoModelForObjectDetection.from_pretrained(base),
+        ["task-1/general", "task-1/task1"],
+    )
+    stock = PeftModel.from_pretrained(stock, repo_id, "a", revision="task-1", subfolder=sets[0])
+    stock.load_adapter(repo_id, "b", revision="task-1", subfolder=sets[1])
+    stock.base_model.set_adapter(["a", "b"], inference_mode=True)
+    model = open_model(repo_id, "task-1")
+    pixels = pixel_values(model, shapes)
+    theirs, ours = stock.eval()(pixel_values=pixels).pred_boxes, model(pixels).pred_boxes
+    torch.testing.assert_close(theirs, ours, atol=1e-3, rtol=0)
+    with stock.disable_adapter():
+        assert not torch.allclose(stock(pixel_values=pixels).pred_boxes, ours, atol=1e-3)
+    files = hub.repos[repo_id].files
+    assert "task-2/task1/adapter_config.json" not in files
+    assert not any(b"lora_" in files[f"task-{n}/weights.safetensors"] for n in (1, 2))
+
+
 def test_a_version_1_branch(monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT / "tests/released/format-1")
     model, pixels = open_model("append-only"), torch.randn(1, 3, 96, 96)

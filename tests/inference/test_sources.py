@@ -14,8 +14,9 @@ import torch
 from PIL import ExifTags, Image, ImageSequence
 
 import hf_iod
-from hf_iod import DatasetError, OptionError, downloads
+from hf_iod import DatasetError, OptionError
 from hf_iod.data.reading import read_corpus
+from hf_iod.media import downloads
 from tests.support.tools import COMMAND, QUICK, run
 
 

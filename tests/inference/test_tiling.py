@@ -16,8 +16,8 @@ from hf_iod.data.records import Box, Corpus, Sample
 from hf_iod.data.tiling import tile_side_for, tiled
 from hf_iod.detections import Detections
 from hf_iod.hub.manifest import Framing
-from hf_iod.images import load_image
-from hf_iod.inference.tiling import detect_in_tiles, one_label_each, tile_side
+from hf_iod.inference.tiling import detect_in_tiles, join_framings, tile_side
+from hf_iod.media.images import load_image
 from hf_iod.metrics.scores import score_detections
 from hf_iod.tiles import OVERLAP, tile_windows
 from tests.support.tools import EXPERT, learn
@@ -116,7 +116,7 @@ def test_each_tile_counts_as_an_image_for_the_limit_on_detections(ap):
 )
 def test_an_object_has_one_label_across_tilings(whole, tiled, label):
     groups = [Detections.of([name], [score], [[0, 0, 9, 9]]) for name, score in (whole, tiled)]
-    assert list(one_label_each(groups, ["cat"]).labels) == [label]
+    assert list(join_framings(groups, ["cat"]).labels) == [label]
 
 
 def test_score_counts_the_tiles_that_predict_reports():

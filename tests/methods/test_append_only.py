@@ -190,7 +190,9 @@ def test_the_losses_are_finite_with_no_object_or_a_crowd(boxes):
     truth = torch.cat([corners, corners + 0.5 + torch.rand(boxes, 2) * 10], 1)
 
     def losses(ignored):
-        objects = Objects(truth, torch.arange(boxes) % 2, torch.tensor(ignored).reshape(-1, 4))
+        objects = Objects(
+            truth, torch.arange(boxes) % 2, torch.tensor(ignored).reshape(-1, 4), torch.ones(boxes)
+        )
         return expert_losses(expert, pyramid, [objects], [0])
 
     sum(losses([]).values()).backward()

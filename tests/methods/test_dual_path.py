@@ -65,4 +65,5 @@ def test_without_lora_only_heads_are_stored(shapes, base, tmp_path):
     assert {name.split(".")[0] for name in open_model(tmp_path).history.tensors()} == {
         "head",
         "gaussians",
+        "scenes",
     }

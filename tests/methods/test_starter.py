@@ -199,5 +199,5 @@ def test_self_training_is_kept_only_if_it_does_no_harm(
 
 
 def test_unlabelled_pictures_must_be_there(shapes, base, tmp_path):
-    with pytest.raises(hf_iod.DatasetError, match="--unlabelled"):
+    with pytest.raises(hf_iod.DatasetError, match="Found no picture"):
         learn(shapes, tmp_path / "model", base, unlabelled=tmp_path, **EXPERT)

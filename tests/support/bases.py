@@ -11,7 +11,7 @@ from hf_iod.data.reading import read_corpus
 from hf_iod.data.shapes import write_shapes
 from hf_iod.detectors.detector import FAMILIES
 from hf_iod.detectors.input_format import InputFormat
-from hf_iod.images import load_image
+from hf_iod.media.images import load_image
 from hf_iod.training.batches import Target, target_of
 from hf_iod.training.losses import match, set_loss, sum_losses
 
@@ -134,4 +134,14 @@ def tiny_pvt(folder):
     torch.manual_seed(0)
     sizes = {"hidden_sizes": [8, 16, 16, 16], "depths": [1] * 4, "num_attention_heads": [1] * 4}
     tf.PvtV2ForImageClassification(tf.PvtV2Config(**sizes)).save_pretrained(folder)
+    return folder
+
+
+def tiny_timm(folder):
+    import timm
+
+    torch.manual_seed(0)
+    network = timm.create_model("test_resnet")
+    folder.mkdir(parents=True, exist_ok=True)
+    timm.models.save_for_hf(network, folder, safe_serialization=True)
     return folder

@@ -54,6 +54,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.blobs, self.requests = {}, {}, []  # a Space's id starts with spaces/
+        self.is_free = False  # the account
         self.moved = {}  # from a repo's old path in the API to its new one
         self.fail = lambda method, path: False
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -115,6 +116,8 @@ class Handler(BaseHTTPRequestHandler):
         repo_id = f"{request.get('organization') or 'me'}/{request['name']}"
         if request.get("type") == "space":
             assert request["sdk"] == "gradio"
+            if self.server.is_free and request.get("hardware") != "zero-a10g":
+                raise Refusal(402)
             repo_id = f"spaces/{repo_id}"
         url = f"{self.server.url}/{repo_id}"
         if repo_id in self.server.repos:

@@ -31,6 +31,8 @@ for name, options in runs.items():
         "passes": len(packed),
     }
     torch.save(report, out / f"{name}-{state.process_index}.pt")
+predicted = hf_iod.predict(out / "linear" / "model", Path(data, "test"), threshold=0.1)
+(out / f"predicted-{state.process_index}.json").write_text(json.dumps(predicted))
 
 
 def lag():

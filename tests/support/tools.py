@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 import hf_iod
-from hf_iod.images import load_image
+from hf_iod.media.images import load_image
 from tests.support.bases import SIZE
 
 ROOT = Path(__file__).parents[2]

@@ -12,7 +12,7 @@ from hf_iod.training.batches import normalized_boxes
 
 def views(sample, form, min_side=32, count=200, **options):
     augmentation = Augmentation(AdapterOptions(**options), form, min_side)
-    return [augmentation.view(sample, seed, 0) for seed in range(count)]
+    return [augmentation.view(sample, seed, [sample]) for seed in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -59,3 +59,11 @@ def test_no_option_changes_nothing():
     assert {(v.labels(), v.size_wh) for v in views(sample, InputFormat(640))} == {
         (sample, (640, 480))
     }
+
+
+def test_a_batch_of_like_shapes_shares_one_size():
+    batch = [Sample(None, (500, height), ()) for height in (333, 350, 356, 375)]
+    augmentation = Augmentation(AdapterOptions(augment=True, crop=True), InputFormat(1066))
+    sizes = [{augmentation.view(s, seed, batch).size_wh for s in batch} for seed in range(50)]
+    assert {len(each) for each in sizes} == {1}
+    assert len(set.union(*sizes)) > 10

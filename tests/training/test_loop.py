@@ -58,7 +58,7 @@ def test_a_killed_benchmark_resumes_to_the_same_bytes(shapes, base, tmp_path, mo
         run(sys.executable, "-c", KILLED_AT_A_STEP, 20, *command, check=False).returncode
         == -signal.SIGKILL
     )
-    assert len(weights(tmp_path / "broken" / "model")) == 1
+    assert {name[:6] for name in weights(tmp_path / "broken" / "model")} == {"task-1"}
     unbroken = hf_iod.benchmark(shapes, out=tmp_path / "whole", **options)
     steps = count_steps(monkeypatch)
     resumed = hf_iod.benchmark(shapes, out=tmp_path / "broken", resume=True, **options)

@@ -53,6 +53,15 @@ def test_a_slow_process_is_waited_for_beyond_the_launchers_timeout(launched):
         assert json.loads((launched / f"slow-{rank}.json").read_text()) == [[0, 1], 2]
 
 
+def test_two_processes_predict_what_one_does(launched, shapes):
+    alone = hf_iod.predict(launched / "linear" / "model", shapes / "test", threshold=0.1)
+    shared = json.loads((launched / "predicted-0.json").read_text())
+    assert [each["image"] for each in shared] == [each["image"] for each in alone]
+    one, two = ([d["score"] for r in each for d in r["detections"]] for each in (alone, shared))
+    assert one
+    assert two == pytest.approx(one, abs=1e-3)
+
+
 @pytest.mark.parametrize("name", [*METHODS, "linear", "two-stage"])
 def test_two_processes_learn_what_one_does(name, runs, launched, shapes, tmp_path):
     first, second = (torch.load(launched / f"{name}-{rank}.pt") for rank in (0, 1))

@@ -104,6 +104,44 @@ def test_drawing_goes_on_after_a_reload_and_expiry_is_told(visit, folder, visito
     visitors.remove(with_photos(visitors))
 
 
+def test_no_drawing_is_lost_to_another_tab_a_suggestion_a_task_or_a_discard(
+    visit, folder, visitors
+):
+    page, photos = visit(), sorted((folder / "data" / "test").glob("*.jpg"))[:3]
+    expect(page.locator("#classes")).to_contain_text("disc, square")
+    open_tab(page, "Teach")
+    add_photos(page, photos)
+    draw_box(page, (2, 2, 20, 20), (128, 128))
+    expect(page.get_by_label("Photo 1 (1 box)")).to_be_checked()
+    page.get_by_label("Class name").fill("nut")
+    page.get_by_label("Thorough").check()
+    (stale := page.context.new_page()).goto(page.url)
+    expect(stale.get_by_label("Create box")).to_have_class(re.compile("selected"))
+    draw_box(page, (100, 2, 20, 20), (128, 128))
+    expect(page.get_by_label("Photo 1 (2 boxes)")).to_be_checked()
+    draw_box(stale, (60, 60, 2, 2), (128, 128))
+    draw_box(stale, (2, 100, 20, 20), (128, 128))
+    expect(stale.get_by_label("Photo 1 (3 boxes)")).to_be_checked()
+    stale.close()
+    page.reload()
+    expect(page.get_by_label("Class name")).to_have_value("nut")
+    expect(page.get_by_label("Thorough")).to_be_checked()
+    expect(page.get_by_label("Photo 1 (3 boxes)")).to_be_checked()
+    press(page, "Suggest boxes")
+    expect(page.get_by_label("Photo 1 (3 boxes)")).to_have_count(0)
+    count = len(with_photos(visitors).photos[0].boxes)
+    assert count > 3
+    show_photo(page, 2)
+    press(page, "Remove this photo")
+    expect(page.get_by_label("Photo 3")).to_have_count(0)
+    press(page, "Learn from these boxes")
+    expect(page.get_by_label(f"Photo 1 ({count} boxes, nut)")).to_be_visible()
+    press(page, "Discard the model")
+    expect(page.locator("#reports")).to_be_hidden()
+    expect(page.get_by_label(f"Photo 1 ({count} boxes)")).to_be_visible()
+    visitors.remove(with_photos(visitors))
+
+
 def test_two_tasks_through_a_cancel_a_reload_and_expiry(
     visit, folder, visitors, running, tmp_path, monkeypatch
 ):

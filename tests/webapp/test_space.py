@@ -90,6 +90,18 @@ def test_pushing_again_replaces_the_code_and_keeps_the_rest(hub, model_id):
     assert not (stale.keys() & repo.files.keys() or repo.private)
 
 
+def test_a_free_account_is_told_what_it_can_have_and_a_private_space_is_named(hub, capsys):
+    hub.is_free = True
+    try:
+        with pytest.raises(hf_iod.ModelError, match=r"paid plan.*--hardware zero-a10g"):
+            hf_iod.push_space("me/free")
+        hf_iod.push_space("me/free", hardware="zero-a10g")
+    finally:
+        hub.is_free = False
+    hf_iod.push_space("me/free", public=True)
+    assert "is private" in capsys.readouterr().err
+
+
 def test_what_push_space_refuses(hub, trained):
     with pytest.raises(hf_iod.OptionError, match="Publish it first"):
         hf_iod.push_space("me/refused", model=str(trained()))

@@ -1,21 +1,26 @@
 import json
+import os
 import shutil
 import socket
+import subprocess
 import threading
+from concurrent.futures import Future
 from contextlib import closing
 from pathlib import Path
 
+import httpx
 import pytest
 
 import hf_iod
 from hf_iod.data.records import Box
 from hf_iod.data.shapes import write_shapes
-from hf_iod.webapp import teaching
+from hf_iod.webapp import teaching, views
 from hf_iod.webapp import visitors as visitors_module
 from hf_iod.webapp.examples import Examples
 from hf_iod.webapp.pictures import results
 from hf_iod.webapp.served import Served
 from hf_iod.webapp.visitors import Photo, Visitors
+from tests.support.tools import COMMAND
 
 
 def zipped(data):
@@ -57,8 +62,8 @@ def test_boxes_of_a_known_class_improve_it(served, visitors, folder):
     teach = teaching.drawn_task(served, visitor, "disc", True)
     visitor.photos[1].boxes = drawn.boxes  # while the task waits
     visitor.photos.append(Photo(first, second, (128, 128)))
-    later, report = visitor.photos[1:], teach()
-    assert visitor.photos == later
+    report = teach()
+    assert [photo.taught_as for photo in visitor.photos] == ["disc", "", ""]
     assert (report["revision"], report["updated"], visitor.trial) == ("task-3", True, second)
 
 
@@ -101,6 +106,38 @@ def test_examples_come_from_the_models_repo_or_are_generated(hub, trained):
     hub.repos["me/with-examples"].commit({"examples/a.png": b"a", "examples/b.zip": b"b"})
     own = Examples("me/with-examples", ["disc"])
     assert [Path(path).read_bytes() for path in (*own.pictures, own.dataset)] == [b"a", b"b"]
+
+
+def test_the_only_visitor_waits_for_nobody_and_is_advised_no_option(monkeypatch):
+    with closing(Visitors()) as visitors:
+        monkeypatch.setattr(visitors._worker, "submit", lambda *_: Future())
+        first, second = visitors.find_or_add(None), visitors.find_or_add(None)
+        for visitor in (first, second):
+            visitors.start(visitor, dict)
+        assert ["waiting" in each.job.stage for each in (first, second)] == [False, True]
+    notes = ["An expert is trained. --adapt never is quicker. See `hf-iod edit`."]
+    report = {"metrics": {"per_class": {}}, "updated": False, "classes": [], "revision": ""}
+    assert "<li>An expert is trained.</li>" in views.task_report(report | {"notes": notes})
+
+
+@pytest.mark.slow
+def test_sigterm_deletes_every_visitors_files(trained, shapes, tmp_path):
+    env = os.environ | {"TMPDIR": str(tmp_path), "PYTHONUNBUFFERED": "1"}
+    env.pop("GRADIO_TEMP_DIR", None)
+    photo = (shapes / "train" / "train-0000.jpg").read_bytes()
+    with subprocess.Popen(
+        [COMMAND, "demo", trained()], env=env, stdout=subprocess.PIPE, text=True
+    ) as demo:
+        try:
+            address = next(line for line in demo.stdout if "Running on" in line).split()[-1]
+            assert httpx.post(
+                f"{address}/gradio_api/upload", files={"files": ("mine.jpg", photo)}
+            ).is_success
+            assert list(tmp_path.rglob("mine.jpg"))
+        finally:
+            demo.terminate()
+            demo.communicate(timeout=60)
+    assert not list(tmp_path.rglob("*.jpg"))
 
 
 def test_a_port_in_use():

@@ -8,7 +8,7 @@ from hf_iod.data.formats import csv_boxes, json_files, unread, voc, yolo
 from hf_iod.data.records import Reading, Record
 from hf_iod.data.tree import Tree, fold
 from hf_iod.errors import DatasetError
-from hf_iod.images import ImageSource
+from hf_iod.media.images import ImageSource
 
 # The format that labels the most images leads; among equals, one that has splits, then the one
 # with the most boxes, and then the first.

@@ -20,22 +20,32 @@ def recognises(document: Any) -> bool:
 def drop_mask(entry: dict[str, Any]) -> dict[str, Any]:
     """Masks are most of a COCO file's memory, and are not needed where there is a box."""
     if entry.get("bbox") not in _NO_BOX:
-        entry.pop("segmentation", None)
+        entry["is_mask"] = isinstance(entry.pop("segmentation", None), dict)
     return entry
 
 
 def read(document: Any, path: Path, split: str | None, tree: Tree, reading: Reading) -> None:
     names = _class_names(document.get("categories", []))
     reading.declared_classes += names.values()
-    records = _images(document["images"], path, split, tree, reading)
+    frames = {_id(each.get("id")) for each in document["images"] if _is_frame(each)}
+    reading.notes["frames of a video, left out (`predict --labels` copies them)"] += len(frames)
+    images = [each for each in document["images"] if not _is_frame(each)]
+    records = _images(images, path, split, tree, reading)
     for index, entry in enumerate(document["annotations"]):
         place = f"annotations[{index}]"
         image_id = _id(entry.get("image_id", "")) if isinstance(entry, dict) else ""
+        if image_id in frames:
+            continue
         if (record := records.get(image_id)) is None:
             reading.add(path, split).complain(f"no image has the id '{image_id}'", place)
             continue
         with blaming(record, place):
             record.boxes.append(_box(entry, names, place, reading))
+
+
+def _is_frame(entry: Any) -> bool:
+    """As `predict` lists one: it is in no image file."""
+    return isinstance(entry, dict) and entry.keys() >= {"video", "frame", "time"}
 
 
 def _id(value: Any) -> str:
@@ -72,7 +82,8 @@ def _images(
 def _box(entry: dict[str, Any], names: dict[str, str], place: str, reading: Reading) -> Box:
     if (key := _id(entry["category_id"])) not in names:
         raise DatasetError(f"the category id {key} is not among the file's categories")
-    polygons = entry.get("segmentation")
+    polygons, attributes = entry.get("segmentation"), entry.get("attributes")  # the latter CVAT's
+    attributes = attributes if isinstance(attributes, dict) else {}
     if entry.get("bbox") in _NO_BOX and polygons and isinstance(polygons, list):
         x, y, w, h = bounds(list(chain(*polygons)) if isinstance(polygons[0], list) else polygons)
         reading.notes["polygons replaced by their bounds"] += 1
@@ -80,12 +91,19 @@ def _box(entry: dict[str, Any], names: dict[str, str], place: str, reading: Read
         if not isinstance(entry["bbox"], list) or len(entry["bbox"]) != 4:
             raise DatasetError("a bbox must be four numbers: x, y, width and height")
         x, y, w, h = map(number, entry["bbox"])
-        attributes = entry.get("attributes")  # CVAT's
-        if isinstance(attributes, dict) and (degrees := number(attributes.get("rotation") or 0)):
+        if degrees := number(attributes.get("rotation") or 0):
             x, y, w, h = rotated_bounds(x, y, w, h, degrees)
             reading.notes["rotated boxes replaced by their bounds"] += 1
     else:
         raise DatasetError("the annotation has neither a bbox nor a polygon")
     area = number(entry["area"]) if entry.get("area") else None
-    difficult = flag(entry.get("difficult"))
-    return Box(names[key], x, y, w, h, difficult, flag(entry.get("iscrowd")), area, place)
+    marks = (each.get(key) for each in (entry, attributes) for key in ("difficult", "ignore"))
+    # CVAT marks every mask as a crowd. Its annotations have `occluded`, and COCO's own do not.
+    is_mask = (
+        flag(entry.get("iscrowd")) and "occluded" in attributes and entry.get("is_mask", False)
+    )
+    reading.notes["CVAT's masks, read as objects and not as crowds"] += is_mask
+    is_crowd = flag(entry.get("iscrowd")) and not is_mask
+    return Box(
+        names[key], x, y, w, h, any(map(flag, marks)) and not is_crowd, is_crowd, area, place
+    )

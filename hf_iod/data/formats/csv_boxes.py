@@ -72,7 +72,7 @@ def _layout(content: str) -> tuple[str, list[str], int] | None:
     for delimiter in ",;\t":
         rows = csv.reader(io.StringIO(content), delimiter=delimiter, skipinitialspace=True)
         for index, cells in enumerate(islice(rows, _MAX_TITLE_ROWS)):
-            columns = _headings(cells)
+            columns = columns_seen = _headings(cells)
             if any({"filename", "class", *box} <= set(columns) for box in (_CORNERS, _XYWH)):
                 if repeated := [name for name in columns if name and columns.count(name) > 1]:
                     raise DatasetError(f"two columns stand for '{repeated[0]}'; keep one")
@@ -80,7 +80,15 @@ def _layout(content: str) -> tuple[str, list[str], int] | None:
             for columns in _HEADERLESS if index == 0 else ():
                 if len(cells) == len(columns) and is_image(Path(cells[columns.index("filename")])):
                     return delimiter, columns, 0
+            _refuse_missing_column(columns_seen)
     return None
+
+
+def _refuse_missing_column(columns: list[str]) -> None:
+    """A table that lacks one heading of a table of boxes was meant to be one."""
+    for wanted in (("filename", "class", *box) for box in (_CORNERS, _XYWH)):
+        if len(missing := [name for name in wanted if name not in columns]) == 1:
+            raise DatasetError(f"a table of boxes needs the column '{missing[0]}'")
 
 
 def _headings(cells: list[str]) -> list[str]:

@@ -34,13 +34,47 @@ def read(document: Any, path: Path, split: str | None, tree: Tree, reading: Read
         if regions is None:
             reading.notes["images that were never labelled, left out"] += 1
             continue
-        record = reading.add(path, split)
-        with blaming(record, place):
-            address = _address(data)
-            record.image = image = tree.find_image(address, path, split)
-            if (other := addresses.setdefault(image, address)) != address:
-                raise DatasetError(f"{image} could be the upload '{other}' or '{address}'")
-            _read_regions(regions, record, place, reading)
+        whole = Record(str(path), split)
+        with blaming(whole, place):
+            for address, own in _by_picture(data, regions):
+                record = reading.add(path, split)
+                with blaming(record, place):
+                    record.image = image = tree.find_image(address, path, split)
+                    if (other := addresses.setdefault(image, address)) != address:
+                        raise DatasetError(f"{image} could be the upload '{other}' or '{address}'")
+                    _read_regions(own, record, place, reading)
+        reading.records += [whole] if whole.problems else []
+
+
+def _by_picture(data: Any, regions: list[Region]) -> list[tuple[str, list[Region]]]:
+    """A region names its picture's tag, which must then be the picture's key, or its index."""
+    pictures = {
+        (key, index): path_in(each)
+        for key, value in data.items()
+        for index, each in (enumerate(value) if isinstance(value, list) else [(None, value)])
+        if isinstance(each, str) and is_image(Path(path_in(each)))
+    }
+    keys = {key for key, _ in pictures}
+    places = [
+        (next(iter(keys)) if len(keys) == 1 else each.get("to_name"), each.get("item_index"))
+        for each in regions
+    ]
+    drawn_on = {
+        place for place, each in zip(places, regions, strict=True) if "original_width" in each
+    }
+    if len(set(pictures.values())) > 1 and drawn_on and drawn_on <= pictures.keys():
+        # A picture with no region may have been shown only for reference.
+        return [
+            (address, [each for each, own in zip(regions, places, strict=True) if own == place])
+            for place, address in pictures.items()
+            if place in drawn_on or place[1] is not None
+        ]
+    if len(drawn_on) > 1 or (len(set(pictures.values())) > 1 and drawn_on and "image" not in data):
+        raise DatasetError(
+            "it has several images, and the export does not say which a box is on. Give each "
+            "Image tag the name of its key in the task's data, or export one image a task"
+        )
+    return [(_address(data), regions)]
 
 
 def _tasks(document: Any) -> Iterator[tuple[str, Any, list[Region] | None]]:

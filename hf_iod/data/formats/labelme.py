@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_iod.data.formats import sidecars
-from hf_iod.data.parsing import blaming, bounds, declared_size, flag, number, text
+from hf_iod.data.parsing import blaming, bounds, declared_size, flag, joined, number, text
 from hf_iod.data.records import Box, Reading
 from hf_iod.data.tree import Tree
 from hf_iod.errors import DatasetError
@@ -14,6 +14,7 @@ from hf_iod.errors import DatasetError
 NAME = "LabelMe JSON"
 _BOXES = ("rectangle", "mask")  # a mask's points are the corners of its box
 _OUTLINES = ("polygon", "rotation", "oriented_rectangle", "quadrilateral", "cuboid", "circle")
+_NO_CLASS = ("__ignore__", "_background_")
 _NO_AREA = ("point", "points", "line", "linestrip")
 
 
@@ -36,13 +37,17 @@ def read(document: Any, path: Path, split: str | None, tree: Tree, reading: Read
             if kind in _NO_AREA:
                 reading.notes["shapes that are neither box nor polygon, left out"] += 1
                 continue
-            points = _points(shape, kind)
+            if name in _NO_CLASS:
+                reading.notes["regions that are marked as ignored or as background, left out"] += 1
+                continue
             reading.notes["polygons replaced by their bounds"] += kind in _OUTLINES
             # Polygons of one label and one group are the visible parts of one object.
             is_part = kind == "polygon" and shape.get("group_id") is not None
             key = (name, shape["group_id"]) if is_part else index
-            points += objects[key].xyxy if key in objects else ()
-            objects[key] = Box(name, *bounds(points), flag(shape.get("difficult")), place=place)
+            flags = shape.get("flags") or {}
+            marks = shape.get("difficult"), flags.get("difficult"), flags.get("ignore")
+            box = Box(name, *bounds(_points(shape, kind)), any(map(flag, marks)), place=place)
+            objects[key] = joined(objects[key], box) if key in objects else box
     record.boxes += objects.values()
 
 

@@ -7,7 +7,7 @@ from hf_iod.data.formats import text_rows
 from hf_iod.data.parsing import MAX_TEXT_MB
 from hf_iod.data.records import Reading
 from hf_iod.data.tree import HEIC, fold
-from hf_iod.images import HEIC_ADVICE
+from hf_iod.media.images import HEIC_ADVICE
 
 _ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar")
 _TEXT = (".json", ".jsonl", ".ndjson", ".geojson", ".manifest", ".xml", ".csv", ".tsv", ".txt")

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from hf_iod.boxes import box_iou
+from hf_iod.detections import DEFAULT_THRESHOLD
 from hf_iod.methods.append_only.heads.interface import ClassMeans, Head, Proposals
 from hf_iod.methods.append_only.statistics import SharedCovariance, discriminant_logits
-from hf_iod.options import DEFAULT_THRESHOLD
 
 CONTESTED_IOU = 0.5
 _TAKEN = 0.05  # the weight of a box that lost, which stays in the ranking

@@ -72,6 +72,7 @@ class HeadRecord(Record):
     columns: dict[str, int]  # the output of each class that this head is used for
     images: int  # trained on, by it and by the heads that it is an update of
     inputs: list[str] = []  # the maps that an expert reads
+    min_proposal_score: float = 0  # of the points that get an expert's second stage
     dinov2_width: int  # 0 without DINOv2
     token_stride: int | None = None  # DINOv2's; if none, that of the backbone's middle map
     extra_means: list[int] = []  # the output of each mean that updates stored, or FALSE_POSITIVE

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, normalize, pad
+from torch.nn.functional import normalize, pad
 from transformers import AutoModel
 
 from hf_iod.boxes import cxcywh_to_xyxy
@@ -16,6 +16,7 @@ from hf_iod.detectors.input_format import IMAGENET_MEAN, IMAGENET_STD, InputForm
 from hf_iod.detectors.pinning import Pin, fetch
 from hf_iod.errors import ModelError
 from hf_iod.modeling.features import Features
+from hf_iod.modeling.resampling import filters, resampled
 from hf_iod.seeding import seeded
 
 TAPS = 4  # evenly spaced layers whose tokens make the feature map
@@ -24,6 +25,8 @@ _CROPS_AT_ONCE = 16
 
 
 class Dinov2(FrozenNetwork):
+    int8 = "always"
+
     def __init__(self, pinned: Pin, input_format: InputFormat, **hub_options: Any) -> None:
         super().__init__()
         self.pin, self.input_format = pinned, input_format
@@ -38,6 +41,9 @@ class Dinov2(FrozenNetwork):
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
+
+    def input_of(self, pixel_values: Tensor) -> Tensor:
+        return self.input_format.denormalize(pixel_values)
 
     def forward(self, colours: Tensor) -> list[Tensor]:
         """One tensor, [B, tokens, TAPS x width], for colours between 0 and 1."""
@@ -55,15 +61,13 @@ class Dinov2(FrozenNetwork):
     def _tokens(self, features: Features, stride: int, token_stride: int) -> Tensor:
         config, (width, height) = self.network.config, features.size_wh
         rows, columns = ((side + stride - 1) // stride for side in (height, width))
-        colours = self.input_format.denormalize(features.pixel_values)
+        colours = self.input_of(features.pixel_values)
         colours = pad(
             colours, (0, columns * stride - width, 0, rows * stride - height), "replicate"
         )
         grid = [(cells * stride + token_stride - 1) // token_stride for cells in (rows, columns)]
         size = [count * config.patch_size for count in grid]
-        [tokens] = features.runtime(
-            self, interpolate(colours, size, mode="bilinear", antialias=True)
-        )
+        [tokens] = features.runtime(self, resampled(colours, size))
         patches = tokens[:, 1 + getattr(config, "num_register_tokens", 0) :]
         return patches.unflatten(1, grid).permute(0, 3, 1, 2)
 
@@ -71,7 +75,7 @@ class Dinov2(FrozenNetwork):
         self, features: Features, image: int, boxes: Tensor, side: int = CROP_SIDE
     ) -> Tensor:
         """[N, width]: a unit embedding for each normalized cxcywh box of one image."""
-        colours = self.input_format.denormalize(features.pixel_values[image])
+        colours = self.input_of(features.pixel_values[image])
         corners = cxcywh_to_xyxy(boxes.to(colours)).nan_to_num().clamp(0, 1)
         if torch.compiler.is_exporting():  # ONNX Runtime cannot reshape an empty batch
             parts = [pad(corners, (0, 0, 0, 1))]
@@ -87,18 +91,7 @@ class Dinov2(FrozenNetwork):
 def _crops(colours: Tensor, corners: Tensor, side: int) -> Tensor:
     """[N, 3, side, side] from [3, H, W]: what `interpolate(antialias=True)` makes of each crop."""
     columns, rows = (
-        _resampling(corners[:, axis], corners[:, axis + 2], colours.shape[2 - axis], side)
+        filters(corners[:, axis], corners[:, axis + 2], colours.shape[2 - axis], side)
         for axis in (0, 1)
     )
     return rows[:, None] @ colours @ columns[:, None].mT
-
-
-def _resampling(low: Tensor, high: Tensor, pixels: int, side: int) -> Tensor:
-    """[N, side, pixels]: triangle filters that take a range of one axis to `side` samples."""
-    first = (low * pixels).round().clamp(max=pixels - 1)[:, None, None]
-    end = (high * pixels).round()[:, None, None].maximum(first + 1)
-    step, positions = (end - first) / side, torch.arange(pixels, device=low.device) + 0.5
-    centres = first + step * (torch.arange(side, device=low.device)[:, None] + 0.5)
-    weights = (1 - (positions - centres).abs() / step.clamp(min=1)).clamp(min=0)
-    weights = weights * ((positions > first) & (positions < end))
-    return weights / weights.sum(2, keepdim=True)

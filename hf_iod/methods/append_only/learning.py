@@ -2,11 +2,6 @@
 
 from pathlib import Path
 
-import torch
-from torch import Tensor
-
-from hf_iod.boxes import box_iou, cxcywh_to_xyxy
-from hf_iod.data.records import Sample
 from hf_iod.detectors.pinning import Pin, pin
 from hf_iod.errors import ModelError, OptionError
 from hf_iod.hub.manifest import Task
@@ -19,16 +14,11 @@ from hf_iod.methods.append_only.configuration import (
 from hf_iod.methods.append_only.heads.learned import LearnedHead
 from hf_iod.methods.append_only.modeling import AppendOnlyDetector
 from hf_iod.methods.append_only.training.new_heads import NewHead
-from hf_iod.methods.append_only.training.summaries import some_of_each_class
 from hf_iod.methods.append_only.training.updating import heads_to_update, update_head
-from hf_iod.modeling.features import Features
 from hf_iod.starter import SHIPPED, Starter
-from hf_iod.training.batches import normalized_boxes
+from hf_iod.training.base_recall import ENOUGH_RECALL, base_recall
 from hf_iod.training.task_data import TaskData
 from hf_iod.training.trainer import Trainer
-
-ENOUGH_RECALL = 0.7  # of the base on a task's objects, for a linear classifier to do
-_SURVEY_IMAGES = 24
 
 
 def learn_task(
@@ -109,7 +99,7 @@ def _needs_expert(
         kind = "an expert" if options.adapt == "always" else "a classifier on the base's boxes"
         trainer.note(f"Training {kind}, because of --adapt {options.adapt}.")
         return options.adapt == "always"
-    recall = base_recall(model, data, trainer)
+    recall, _ = base_recall(model, data, trainer)
     found = f"The base detects {recall:.0%} of these objects, under some name."
     if recall < ENOUGH_RECALL:
         trainer.note(
@@ -122,23 +112,3 @@ def _needs_expert(
             "classes (`hf-iod edit`) and learn them again with --classes and --adapt always."
         )
     return recall < ENOUGH_RECALL
-
-
-def base_recall(model: AppendOnlyDetector, data: TaskData, trainer: Trainer) -> float:
-    """The mean over classes of the share of objects that a confident box of the base covers."""
-    per_class = max(_SURVEY_IMAGES // len(data.classes), 4)
-    samples = some_of_each_class(data.samples, data.classes, per_class, 100)
-
-    def read(sample: Sample, features: Features) -> Tensor:
-        queries = model.base_queries(features)
-        boxes = cxcywh_to_xyxy(queries.boxes[0, queries.objectness[0] > 0].float().cpu())
-        return (box_iou(cxcywh_to_xyxy(normalized_boxes(sample)), boxes) > 0.5).any(1)
-
-    covered = torch.cat(trainer.store.map(read, samples, "trying the base")).float()
-    objects = [box for sample in samples for box in sample.boxes]
-    recalls = []
-    for name in data.classes:
-        own = torch.tensor([box.name == name for box in objects])
-        plain = own & ~torch.tensor([box.difficult for box in objects])
-        recalls.append(covered[plain if plain.any() else own].mean())
-    return torch.stack(recalls).mean().item()

@@ -49,7 +49,10 @@ def copy_classes(
         head.everyday = head.everyday and group_ids[head.everyday]
         merged.heads.append(head)
         merged.rules[head.id] = rule
-    tensors, new_ids = {}, {"statistics": group_ids, "heads": head_ids}
+    complete = [name for name in names if all(state.scenes[name])]
+    scenes = {record.id: record for name in complete for record in state.scenes[name] if record}
+    scene_ids = {id_: part_id(number, index) for index, id_ in enumerate(scenes)}
+    tensors, new_ids = {}, {"statistics": group_ids, "heads": head_ids, "scenes": scene_ids}
     for name, tensor in source.tensors().items():
         kind, old_id, rest = name.split(".", 2)
         if new_id := new_ids.get(kind, {}).get(old_id):
@@ -59,4 +62,8 @@ def copy_classes(
     )
     task.framings = {name: manifest.framing_of(column) for column, name in wanted.items()}
     task.former_names = {old: new for old, new in state.former_names.items() if new in names}
+    task.thresholds = {name: value for name, value in state.thresholds.items() if name in names}
+    for id_, record in scenes.items():
+        own = [name for name in complete if id_ in (r and r.id for r in state.scenes[name])]
+        task.scenes.append(record.model_copy(update={"id": scene_ids[id_], "classes": own}))
     return task, tensors

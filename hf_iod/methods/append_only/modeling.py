@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, normalize
 from transformers import PreTrainedConfig
 
 from hf_iod.detectors.pinning import Pin
 from hf_iod.hub.history import History
-from hf_iod.hub.manifest import BASE, BASE_HEAD, Column, Framing, Task
+from hf_iod.hub.manifest import BASE, BASE_HEAD, Column, Framing, SceneRecord, Task
 from hf_iod.methods.append_only.arbitration import Arbiter
 from hf_iod.methods.append_only.configuration import Rule, StatisticsRecord, TaskStructure
 from hf_iod.methods.append_only.dinov2 import Dinov2
@@ -26,6 +26,7 @@ from hf_iod.methods.append_only.heads.version1 import Version1Head
 from hf_iod.methods.append_only.statistics import ClassStatistics
 from hf_iod.methods.append_only.unknowns import unknown_logits
 from hf_iod.modeling.base import IncrementalDetector
+from hf_iod.modeling.features import Features
 from hf_iod.modeling.logits import ABSENT, unknown_logit
 from hf_iod.modeling.outputs import IncrementalOutput
 from hf_iod.modeling.pictures import Pictures
@@ -78,6 +79,20 @@ class AppendOnlyDetector(IncrementalDetector):
                 network = Dinov2(pinned, self.history.manifest.input_format, **self.hub_options)
                 self.dinov2_models[pinned.sha256] = network.to(self.device, self.dtype)
         return self.dinov2_models[pinned.sha256]
+
+    def scene_record(self, task: Task) -> SceneRecord:
+        record, structure = super().scene_record(task), TaskStructure.model_validate(task.structure)
+        head = next(self.heads[r.id] for r in structure.heads if task.classes[0] in r.columns)
+        if "dinov2" in head.descriptors:
+            record.token_stride, record.helper = head.token_stride, head.helper
+        return record
+
+    def describe_pictures(self, features: Features, record: SceneRecord) -> Tensor:
+        if not (record.helper and record.token_stride):
+            return super().describe_pictures(features, record)
+        dinov2, stride = self.dinov2(record.helper), self.detector.backbone.strides[-2]
+        tokens = dinov2.tokens(features, stride, record.token_stride)
+        return normalize(tokens[:, -dinov2.width :].float().mean((2, 3)))
 
     def adapted_paths(self) -> list[nn.Module]:
         return list(self.branches)

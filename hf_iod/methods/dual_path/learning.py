@@ -10,6 +10,7 @@ from hf_iod.methods.dual_path.configuration import DualPathOptions
 from hf_iod.methods.dual_path.modeling import DualPathDetector
 from hf_iod.methods.dual_path.replay import Moments, replay_loss
 from hf_iod.training.adapted_path import train_path
+from hf_iod.training.base_recall import note_base_recall
 from hf_iod.training.feature_store import FeatureStore
 from hf_iod.training.heads import HeadObjective, can_fix_queries, fix_queries, train_head_alone
 from hf_iod.training.loop import Step
@@ -22,6 +23,7 @@ def learn_task(
     model: DualPathDetector, data: TaskData, trainer: Trainer, options: DualPathOptions
 ) -> Task:
     data, trainer = trainer.framed(data)
+    note_base_recall(model, data, trainer)
     task, first_column = Task(classes=data.classes), model.head.class_count
     model.grow(data.number, task)
     model.to(trainer.run.device)

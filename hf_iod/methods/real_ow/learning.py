@@ -9,6 +9,7 @@ from hf_iod.methods.real_ow.modeling import RealOwDetector
 from hf_iod.methods.real_ow.objective import RealOwObjective
 from hf_iod.methods.real_ow.objectness import sums_of
 from hf_iod.methods.real_ow.unknowns import WarmUp
+from hf_iod.training.base_recall import note_base_recall
 from hf_iod.training.batches import BatchLoader
 from hf_iod.training.heads import can_fix_queries, fix_queries, train_head_alone
 from hf_iod.training.optimizers import ParameterGroups
@@ -22,6 +23,8 @@ def learn_task(
     model: RealOwDetector, data: TaskData, trainer: Trainer, options: RealOwOptions
 ) -> Task:
     data, trainer = trainer.framed(data)
+    if not model.detector.backbone_only:
+        note_base_recall(model, data, trainer)
     task, passes, is_first = Task(classes=data.classes), model.passes, not model.head.tasks
     model.grow(data.number, task)
     model.to(trainer.run.device)

@@ -60,6 +60,9 @@ class RealOwObjective(Objective):
         with frozen(passes.general.ups()):
             return self._consolidation(groups, step)
 
+    def expect(self, part: Sequence[Sample], step: Step) -> None:
+        self.loader.expect(part, step)
+
     def _learning(self, groups: list[Group], step: Step) -> Losses:
         """Eq. 7, with the adapters' losses."""
         by_object, by_image = [], []

@@ -15,6 +15,7 @@ from hf_iod.methods.append_only.dinov2 import Dinov2
 from hf_iod.methods.append_only.heads.network import rows_of
 from hf_iod.methods.append_only.statistics import ClassStatistics
 from hf_iod.modeling.features import Features
+from hf_iod.modeling.nms import exports_fixed_shapes
 
 BASE_BOXES = "base"
 MIN_SCORE = 0.01  # most boxes score less, and describing them takes time
@@ -56,7 +57,9 @@ class Proposals:
         if self.head.outputs:
             self.weights[..., self.head.outputs] = 1
         scores = self.logits.float().amax(2).sigmoid()  # the same whichever outputs are in use
-        count: Any = (scores > MIN_SCORE).sum(1).max().clamp(min=1).item()
+        count: Any = scores.shape[1]
+        if not exports_fixed_shapes():
+            count = (scores > MIN_SCORE).sum(1).max().clamp(min=1).item()
         best = scores.topk(count, 1)
         self.candidates, self.is_candidate = (
             best.indices[..., None],

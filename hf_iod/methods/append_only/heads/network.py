@@ -7,7 +7,7 @@ classes, each stage has one more output: class-agnostic objectness.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,12 +15,14 @@ from torch import Tensor, nn
 from torch.nn.functional import grid_sample, interpolate, layer_norm, linear, logsigmoid, pad, silu
 from torchvision.ops import nms
 
-from hf_iod.boxes import box_size, xyxy_to_cxcywh
+from hf_iod.boxes import box_iou, box_size, xyxy_to_cxcywh
 from hf_iod.modeling.logits import ABSENT, logit_of
+from hf_iod.modeling.nms import exports_fixed_shapes, greedy_nms
 
 WIDTH = 128  # of the two coarser levels; the finest has half as many channels
 ROI_BINS = 7  # as in Faster R-CNN
 QUERIES = 600  # boxes that an expert returns: twice the most detections
+MIN_PROPOSAL_SCORE = 0.01  # in the first stage, for new experts
 _PROPOSAL_IOU = 0.75
 
 
@@ -33,6 +35,10 @@ class Pyramid:
     points: Tensor  # [points, 2]
     detail: Tensor  # [B, C, H, W], the second stage's inputs at the finest stride
     context: Tensor  # and at the middle one
+
+    def of_picture(self, index: int) -> "Pyramid":
+        names = "logits", "boxes", "detail", "context"
+        return replace(self, **{name: getattr(self, name)[index, None] for name in names})
 
 
 class Lateral(nn.Linear):
@@ -105,12 +111,16 @@ class Expert(nn.Module):
         self.to(memory_format=torch.channels_last).requires_grad_(False)
 
     def first_stage(self, maps: Sequence[Tensor]) -> Pyramid:
+        return self.pyramid_of(*self.convolve(maps))
+
+    def convolve(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        """All of the first stage that may run in reduced precision. Maps come as [B, H, W, C]."""
         inputs = {n: f(x) for n, f, x in zip(self.inputs, self.laterals, maps, strict=True)}
         fine = inputs["fine"]
         height, width = ((side + 1) // 2 for side in fine.shape[2:])
         parts = (inputs[name] for name in ("middle", "tokens") if name in inputs)
         middle = self.middle[0](sum(resized(each, (height, width)) for each in parts))
-        coarse = self.down(pad(middle, (0, width % 2, 0, height % 2)))
+        coarse = self.down(pad(middle, (0, 1, 0, 1)))  # which counts only on an odd side
         if "coarse" in inputs:
             coarse = coarse + resized(inputs["coarse"], coarse.shape[2:])
         coarse = self.coarse(coarse)
@@ -122,12 +132,16 @@ class Expert(nn.Module):
             predictor(norm(level)).flatten(1, 2).float()
             for level, norm, predictor in zip(levels, self.norms, self.predictors, strict=False)
         ]
-        logits, log_distances = torch.cat(outputs, 1).tensor_split([-4], -1)
-        points, strides = _points(levels, self.stride)
+        return [torch.cat(outputs, 1), self.detail(levels[0]), layer_norm(levels[1], (WIDTH,))]
+
+    def pyramid_of(self, outputs: Tensor, detail: Tensor, context: Tensor) -> Pyramid:
+        logits, log_distances = outputs.tensor_split([-4], -1)
+        sizes = detail.shape[1:3], context.shape[1:3], [(n + 1) // 2 for n in context.shape[1:3]]
+        points, strides = _points(sizes, self.stride, outputs.device)
         distances = log_distances.clamp(max=5).exp() * strides
         boxes = torch.cat([points - distances[..., :2], points + distances[..., 2:]], -1)
-        sampled = self.detail(levels[0]), layer_norm(levels[1], (WIDTH,))
-        return Pyramid(logits, boxes, points, *(x.permute(0, 3, 1, 2).float() for x in sampled))
+        sampled = (each.permute(0, 3, 1, 2).float() for each in (detail, context))
+        return Pyramid(logits, boxes, points, *sampled)
 
     def second_stage(self, pyramid: Pyramid, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [B, N, classes + 1] and corrected boxes, for proposals [B, N, 4]."""
@@ -140,50 +154,70 @@ class Expert(nn.Module):
         step = 0.2 * box_size(boxes).clamp(min=stride / 4).repeat(1, 1, 2)
         return output[..., :-4], boxes + output[..., -4:] * step
 
-    def forward(self, maps: Sequence[Tensor], size_wh: tuple[int, int]) -> tuple[Tensor, ...]:
-        """Class logits [B, QUERIES, classes], normalized cxcywh boxes, and objectness logits."""
-        pyramid = self.first_stage(maps)
-        chosen = torch.stack(list(map(_proposals, pyramid.logits, pyramid.boxes)))[..., None]
+    def detect(
+        self, pyramid: Pyramid, size_wh: tuple[int, int], min_score: float
+    ) -> tuple[Tensor, ...]:
+        """Class logits [B, QUERIES, classes], normalized cxcywh boxes, and objectness logits.
+
+        Points that score under `min_score` get no second stage. Pictures get theirs one by one,
+        so that no result depends on its batch.
+        """
+        pictures = (pyramid.of_picture(index) for index in range(len(pyramid.logits)))
+        found = (self._detect_in(each, size_wh, min_score) for each in pictures)
+        return tuple(torch.cat(each) for each in zip(*found, strict=True))
+
+    def _detect_in(
+        self, pyramid: Pyramid, size_wh: tuple[int, int], min_score: float
+    ) -> tuple[Tensor, ...]:
+        chosen = _proposals(pyramid.logits[0], pyramid.boxes[0], min_score)[None, :, None]
         is_padding, chosen = chosen < 0, chosen.clamp(min=0)
         second, boxes = self.second_stage(pyramid, rows_of(pyramid.boxes, chosen))
         logits = logit_of((logsigmoid(rows_of(pyramid.logits, chosen)) + logsigmoid(second)) / 2)
         classes = logits[..., :-1] * self.calibration[0] + self.calibration[1]
         boxes = xyxy_to_cxcywh((boxes / torch.tensor(size_wh * 2).to(boxes)).clamp(0, 1))
-        return (
-            classes.masked_fill(is_padding, ABSENT),
-            boxes.masked_fill(is_padding, 0),
-            logits[..., -1].masked_fill(is_padding[..., 0], ABSENT),
+        more = 0, 0, 0, QUERIES - chosen.shape[1]
+        classes, boxes, objectness = (
+            pad(values.masked_fill(is_padding, blank), more, value=blank)
+            for values, blank in ((classes, ABSENT), (boxes, 0), (logits[..., -1:], ABSENT))
         )
+        return classes, boxes, objectness[..., 0]
 
     def start_from(self, starter: Mapping[str, Tensor]) -> None:
-        """Take the weights of an expert of one class, which every class then starts as."""
+        """Take another expert's weights. Every class starts as its output for any object."""
         classes = self.classes
-        rows = [0] * classes + list(range(1, 6))
+        rows = [-5] * classes + list(range(-5, 0))
         state = {k: v[rows] if k.startswith("predictors") else v for k, v in starter.items()}
-        self.load_state_dict(state)
+        self.load_state_dict(self.state_dict() | state | {"calibration": self.calibration})
         for predictor in self.predictors:  # an object is of one class alone
             predictor.bias[:classes] -= math.log(classes)
 
 
 def rows_of(values: Tensor, index: Tensor) -> Tensor:
     """`take_along_dim`, which PyTorch 2.11 cannot export for a count that depends on the data."""
+    if exports_fixed_shapes():  # one picture; OpenVINO fails on a gather from a slice
+        return values.index_select(1, index[0, :, 0])
     return values.gather(1, index.expand(-1, -1, values.shape[2]))
 
 
-def _proposals(logits: Tensor, boxes: Tensor) -> Tensor:
-    """[QUERIES] indices of one picture's points, padded with -1: a small picture has fewer."""
-    best = logits.amax(1).topk(min(5 * QUERIES, logits.shape[0]))
-    kept = best.indices[_first_kept(boxes[best.indices], best.values)]
-    return pad(kept, (0, QUERIES), value=-1)[:QUERIES]
-
-
-def _first_kept(boxes: Tensor, falling_scores: Tensor) -> Tensor:
-    """NMS, up to QUERIES boxes at least. It takes quadratic time, and the first few often do."""
-    if not torch.compiler.is_exporting():
-        kept = nms(boxes[: 2 * QUERIES], falling_scores[: 2 * QUERIES], _PROPOSAL_IOU)
-        if len(kept) >= QUERIES:
-            return kept
-    return nms(boxes, falling_scores, _PROPOSAL_IOU)
+def _proposals(logits: Tensor, boxes: Tensor, min_score: float) -> Tensor:
+    """Up to QUERIES indices of one picture's points. An export pads them to that many, with -1."""
+    scores, best = logits.amax(1).topk(min(5 * QUERIES, logits.shape[0]))
+    is_likely = (scores.sigmoid() >= min_score) | (scores == scores[:1])
+    if exports_fixed_shapes():  # a matrix of all pairs takes the place of the operator
+        scores, best = scores[: 2 * QUERIES], best[: 2 * QUERIES]
+        ranks = (len(best) - torch.arange(len(best))) * is_likely[: len(best)].float()
+        kept = greedy_nms(ranks, box_iou(boxes[best], boxes[best]) > _PROPOSAL_IOU)
+        ranks, order = (ranks * kept).topk(min(QUERIES, len(best)))
+        return torch.where(ranks > 0, best[order], -1)
+    if torch.compiler.is_exporting():
+        kept = nms(boxes[best], scores, _PROPOSAL_IOU)
+        return pad(torch.where(is_likely, best, -1)[kept], (0, QUERIES), value=-1)[:QUERIES]
+    likely = int(is_likely.sum())
+    for count in (min(2 * QUERIES, likely), likely):  # NMS takes quadratic time; few often do
+        kept = nms(boxes[best[:count]], scores[:count], _PROPOSAL_IOU)
+        if len(kept) >= QUERIES or count == likely:
+            break
+    return best[kept[:QUERIES]]
 
 
 def _predictor(width: int, outputs: int, logit: float, box_bias: float) -> nn.Linear:
@@ -199,11 +233,13 @@ def resized(features: Tensor, size_hw: Sequence[int]) -> Tensor:
     return interpolate(features, tuple(size_hw), mode="bilinear")
 
 
-def _points(levels: list[Tensor], middle_stride: int) -> tuple[Tensor, Tensor]:
-    """The centre [N, 2] and the stride [N, 1] of every cell of three levels [B, H, W, C]."""
+def _points(
+    sizes_hw: Sequence[Sequence[int]], middle_stride: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """The centre [N, 2] and the stride [N, 1] of every cell of three levels."""
     cells = []
-    for level, stride in zip(levels, (middle_stride * f for f in (0.5, 1, 2)), strict=True):
-        ys, xs = ((torch.arange(n, device=level.device) + 0.5) * stride for n in level.shape[1:3])
+    for size, stride in zip(sizes_hw, (middle_stride * f for f in (0.5, 1, 2)), strict=True):
+        ys, xs = ((torch.arange(count, device=device) + 0.5) * stride for count in size)
         cells.append(pad(_grid(xs, ys), (0, 1), value=stride))
     table = torch.cat(cells)
     return table[:, :2], table[:, 2:]

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hf_iod.detectors.runtime import Runtime
 from hf_iod.methods.append_only.heads.network import Expert
 from hf_iod.methods.append_only.training.expert_losses import Objects, expert_losses
 from hf_iod.methods.append_only.training.views import Views
@@ -18,10 +19,12 @@ from hf_iod.training.feature_store import FeatureStore
 from hf_iod.training.loop import Objective, Stage, Step
 from hf_iod.training.losses import Losses, sum_losses
 from hf_iod.training.optimizers import Muon, Optimization
+from hf_iod.training.run import Run
 from hf_iod.training.trainer import Trainer
 
 MUON_LR, ADAM_LR = 0.02, 5e-3
 BUFFER_VIEWS = 256  # over all processes; each takes about 4 MB
+_STANDARDIZING_VIEWS = 48
 
 Buffered = tuple[list[Tensor], Objects, tuple[int, int]]  # a view's maps, objects and size
 Inputs = Callable[[Features], list[Tensor]]
@@ -59,7 +62,7 @@ class ExpertObjective(Objective):
         super().__init__()
         self.expert, self.inputs, self.store = expert, inputs, store
         self.views, self.schedule = views, schedule
-        self.dtype = _dtype_for(store)
+        self.dtype = training_dtype(store.run)
         self._buffer: dict[int, Buffered] = {}
 
     def forward(self, part: Sequence[int], step: Step) -> Losses:
@@ -93,8 +96,13 @@ class ExpertObjective(Objective):
 
 
 def standardize_inputs(expert: Expert, inputs: Inputs, store: FeatureStore, views: Views) -> None:
-    """Give the lateral layers each channel's mean and deviation, from a few views."""
-    maps = (inputs(store.features_of(views[number][0])) for number in range(48))
+    standardize_laterals(
+        expert, (inputs(store.features_of(views[n][0])) for n in range(_STANDARDIZING_VIEWS))
+    )
+
+
+def standardize_laterals(expert: Expert, maps: Iterable[list[Tensor]]) -> None:
+    """Give them each channel's mean and deviation, from the inputs of a few views."""
     rows = ([level[0].flatten(1).T[::5].clone() for level in each] for each in maps)
     lateral: Any
     for lateral, parts in zip(expert.laterals, zip(*rows, strict=True), strict=True):
@@ -112,7 +120,8 @@ class ExpertTraining:
         self, trainer: Trainer, name: str, expert: Expert, inputs: Inputs, schedule: Schedule
     ) -> None:
         self._objective = partial(ExpertObjective, expert, inputs, trainer.store, schedule)
-        optimization = _optimization(expert, schedule, _dtype_for(trainer.store))
+        optimizers = expert_optimizers(expert, schedule, training_dtype(trainer.run))
+        optimization = Optimization(optimizers, "linear", 0.03)
         self._stage = Stage(name, schedule.views_at, optimization, schedule.steps)
         self._trainer, self._done = trainer, 0
 
@@ -123,13 +132,15 @@ class ExpertTraining:
         )
 
 
-def _dtype_for(store: FeatureStore) -> torch.dtype:
-    """bf16 where the frozen networks run in it."""
-    precisions = store.runtime.precision_of(store.backbone), store.run.precision
-    return torch.bfloat16 if "bf16" in precisions else torch.float32
+def training_dtype(run: Run) -> torch.dtype:
+    """bf16 where the run, or the CPU's runtime, has it."""
+    on_cpu = run.device.type == "cpu" and Runtime(run.options.precision).uses_bf16()
+    return torch.bfloat16 if on_cpu or run.precision == "bf16" else torch.float32
 
 
-def _optimization(expert: Expert, schedule: Schedule, dtype: torch.dtype) -> Optimization:
+def expert_optimizers(
+    expert: Expert, schedule: Schedule, dtype: torch.dtype
+) -> list[torch.optim.Optimizer]:
     """As Muon's authors advise, it gets the hidden matrices, and Adam the rest."""
     matrices, others = list[Any](), list[Any]()
     for name, parameter in expert.named_parameters():
@@ -137,4 +148,4 @@ def _optimization(expert: Expert, schedule: Schedule, dtype: torch.dtype) -> Opt
         (matrices if is_hidden else others).append(parameter)
     muon = Muon(matrices, schedule.rate * MUON_LR, schedule.weight_decay, dtype)
     adam = torch.optim.Adam(others, schedule.rate * ADAM_LR, (0.9, 0.99), fused=True)
-    return Optimization([muon, adam], "linear", 0.03)
+    return [muon, adam]

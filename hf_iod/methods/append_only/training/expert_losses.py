@@ -27,14 +27,20 @@ class Objects(NamedTuple):
     boxes: Tensor  # [N, 4]
     labels: Tensor  # [N] outputs of the expert
     ignored: Tensor  # [M, 4] crowds, where nothing is a mistake
+    certainty: Tensor  # [N], of each label
 
 
 def expert_losses(
     expert: Expert, pyramid: Pyramid, views: Sequence[Objects], seeds: Sequence[int]
 ) -> Losses:
     """Each view's are divided by the root of its positive points, so a crowd swamps no batch."""
-    boxes, labels, ignored = zip(*views, strict=True)
-    batch = _padded(boxes, _NOWHERE), _padded(labels, 0), _padded(ignored, _NOWHERE)
+    boxes, labels, ignored, certainty = zip(*views, strict=True)
+    batch = (
+        _padded(boxes, _NOWHERE),
+        _padded(labels, 0),
+        _padded(ignored, _NOWHERE),
+        _padded(certainty, 0),
+    )
     objects = Objects(*(each.to(pyramid.boxes.device) for each in batch))
     jittered = torch.stack(list(map(_jittered, boxes, seeds))).to(pyramid.boxes.device)
     losses, positives = _dense_losses(pyramid, objects, expert.stride // 2)
@@ -63,6 +69,7 @@ def _dense_losses(pyramid: Pyramid, objects: Objects, stride: int) -> tuple[Loss
     logits, objectness = pyramid.logits.tensor_split([-1], -1)
     inside = _inside(pyramid.points, objects.boxes, stride)
     owner, quality = _assign(logits.detach(), pyramid.boxes.detach(), inside, objects)
+    quality = quality * objects.certainty.gather(1, owner)
     labels = objects.labels.gather(1, owner)[..., None]
     targets = torch.zeros_like(logits).scatter_(2, labels, quality[..., None])
     positive = quality > 0
@@ -111,14 +118,15 @@ def _roi_losses(expert: Expert, pyramid: Pyramid, objects: Objects, jittered: Te
     logits, boxes = expert.second_stage(pyramid, rois)
     iou, owner = box_iou(rois, objects.boxes).max(2)
     reached = box_iou(boxes.detach(), objects.boxes).gather(2, owner[..., None])
-    quality, near = ((reached - 0.3) / 0.55).clamp(0, 1), iou > 0.35
+    certainty, near = objects.certainty.gather(1, owner), iou > 0.35
+    quality = ((reached - 0.3) / 0.55).clamp(0, 1) * certainty[..., None]
     is_ignored = _inside(xyxy_to_cxcywh(rois)[..., :2], objects.ignored, 0).any(1)
     targets = one_hot(objects.labels.gather(1, owner), logits.shape[2] - 1) * quality
     return {
         "roi class": _bce(logits[..., :-1], targets, near | ~is_ignored),
         # Objectness learns only near labels: elsewhere there may be objects of other classes.
         "roi objectness": _bce(logits[..., -1:], quality, iou > 0.1),
-        "roi giou": _giou(boxes, rows_of(objects.boxes, owner[..., None]), near.float()),
+        "roi giou": _giou(boxes, rows_of(objects.boxes, owner[..., None]), near * certainty),
     }
 
 

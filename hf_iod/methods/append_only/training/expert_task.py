@@ -25,7 +25,7 @@ from hf_iod.methods.append_only.training.held_back import (
     report_scores,
 )
 from hf_iod.methods.append_only.training.mirroring import classes_to_mirror
-from hf_iod.methods.append_only.training.self_training import labelled_by, quality_of
+from hf_iod.methods.append_only.training.self_training import labelled_by, quality_of, sure_part
 from hf_iod.methods.append_only.training.views import VIEW_SIDE, Views, repeated
 from hf_iod.training.loop import min_batch_size
 from hf_iod.training.task_data import TaskData
@@ -38,11 +38,11 @@ class Effort(NamedTuple):
     summary_images: int  # for each class
 
 
-EFFORTS = {"quick": Effort(100, 8, 8), "normal": Effort(400, 6, 40), "max": Effort(1400, 5, 200)}
+EFFORTS = {"quick": Effort(100, 8, 8), "normal": Effort(400, 5, 40), "max": Effort(1400, 4, 200)}
 FINE_TUNING_RATE, UPDATE_RATE = 0.75, 0.5  # for an expert that does not start from nothing
 CALIBRATE_AT = 0.85  # of the schedule; after it, the held-back images are trained on too
 USUAL_CALIBRATION = Calibration(1.25, 0.6)  # for a task with too few images to hold any back
-_MIN_NEGATIVES, _MAX_UNLABELLED = 32, 2000
+_MAX_UNLABELLED = 2000
 
 
 @dataclass
@@ -54,10 +54,7 @@ class ExpertTask:
     options: AppendOnlyOptions
 
     def __post_init__(self) -> None:
-        """Pictures with none of the task's objects teach less, so few of them are kept."""
-        positives = self.data.positives
-        negatives = [sample for sample in self.data.samples if not self.data.labels_of(sample)]
-        self.samples = positives + subsample(negatives, max(len(positives) // 4, _MIN_NEGATIVES))
+        self.samples = self.data.with_few_negatives()
 
     def schedule(self, images: int | None = None, rate: float = FINE_TUNING_RATE) -> Schedule:
         options, effort = self.options, EFFORTS[self.options.effort]
@@ -125,7 +122,7 @@ class ExpertTask:
         pictures = subsample(self.data.unlabelled, _MAX_UNLABELLED)
         detections = detect_with(head, store, pictures, "labelling pictures")
         guessed = labelled_by([USUAL_CALIBRATION.of(each) for each in detections], pictures)
-        if not guessed:
+        if not (guessed := [sample for sample in guessed if sure_part(sample).boxes]):
             note("--unlabelled is not used: the expert finds nothing in those pictures.")
             return None
 

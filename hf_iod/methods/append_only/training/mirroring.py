@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from hf_iod.data.records import Sample
+from hf_iod.data.splits import some_of_each_class
 from hf_iod.methods.append_only.pooling import pool_backbone
-from hf_iod.methods.append_only.training.summaries import some_of_each_class
 from hf_iod.modeling.features import Features
 from hf_iod.training.batches import normalized_boxes
 from hf_iod.training.feature_store import FeatureStore

@@ -1,9 +1,12 @@
 """A head for a task's new classes: its statistics, its rivals, and its training."""
 
 from dataclasses import dataclass
+from functools import partial
+from statistics import median
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from hf_iod.data.records import Sample
 from hf_iod.data.splits import hold_out, subsample
@@ -18,7 +21,9 @@ from hf_iod.methods.append_only.configuration import (
     TaskStructure,
     part_id,
 )
+from hf_iod.methods.append_only.heads.expert import ExpertHead
 from hf_iod.methods.append_only.heads.learned import LearnedHead
+from hf_iod.methods.append_only.heads.network import MIN_PROPOSAL_SCORE
 from hf_iod.methods.append_only.modeling import AppendOnlyDetector
 from hf_iod.methods.append_only.pooling import backbone_width
 from hf_iod.methods.append_only.training.calibration import MIN_IMAGES, Calibration
@@ -36,7 +41,7 @@ BACKBONE_SHARE = 0.5  # of its logits, beside a more semantic descriptor
 ENOUGH_CLASSES = 5  # with so many rivals, a linear head does without DINOv2 and everyday ones
 # From few images, a classifier doubts its own objects; its everyday rivals reject the others.
 FEW_IMAGES_CALIBRATION = Calibration(1.0, 1.5)
-_MAX_TUNING_IMAGES, _SCATTER_GROUPS = 300, 4
+_MAX_TUNING_IMAGES, _SCATTER_GROUPS, _SURVEY_IMAGES = 300, 4, 9
 
 
 @dataclass
@@ -59,6 +64,7 @@ class NewHead:
         head = self._add("expert", list(descriptors), inputs, has_everyday_rivals=True)
         base = self.model.history.manifest.base.sha256
         start = self.starter.expert if self.starter and self.starter.about.base == base else None
+        start = self._expert_of_this_scene(head) or start
         if not start and self.options.starter != "none":
             self.trainer.note(
                 "No starter fits these frozen networks, so the expert starts from nothing. "
@@ -70,6 +76,20 @@ class NewHead:
         fit_summaries(head, self.trainer.store, self.data, images)
         self._use(head, descriptors)
         task.learn(start, subsample(self._tuning_images(), _MAX_TUNING_IMAGES))
+
+    def _expert_of_this_scene(self, new: ExpertHead) -> dict[str, Tensor] | None:
+        """The weights of the latest one that finds most of these pictures familiar."""
+        model, store, names = self.model, self.trainer.store, list(self.model.state.columns)
+        for head, classes, _ in reversed(model.active):
+            scene = model.state.scenes.get(names[classes[0]], [None])[-1]
+            is_alike = scene and scene.framing.image_size == store.input_format.longest_side
+            if is_alike and isinstance(head, ExpertHead) and head.reads_as(new):
+                read = partial(_novelty, model, scene)
+                samples = subsample(self.pictures, _SURVEY_IMAGES)
+                if median(store.map(read, samples, "trying an earlier expert")) < 1:
+                    self.trainer.note("The expert starts from an earlier one of the same scene.")
+                    return head.expert.state_dict()
+        return None
 
     def learn_linear(self) -> None:
         data, trainer, manifest = self.data, self.trainer, self.model.history.manifest
@@ -137,6 +157,7 @@ class NewHead:
             columns=data.columns(),
             images=len(data.positives),
             inputs=inputs,
+            min_proposal_score=MIN_PROPOSAL_SCORE,
             dinov2_width=dinov2_width,
             token_stride=self._token_stride() if self.helper else None,
         )
@@ -173,3 +194,7 @@ class NewHead:
             classes=classes, scatter=scatter, descriptors=descriptors
         )
         head.use(outputs, self.structure.rules[head.id])
+
+
+def _novelty(model: AppendOnlyDetector, scene: Any, _: Sample, features: Any) -> float:
+    return model.scenes[scene.id](model.describe_pictures(features, scene)).item()

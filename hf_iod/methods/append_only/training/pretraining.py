@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from hf_iod.data.records import Corpus, Sample
-from hf_iod.data.splits import subsample
+from hf_iod.data.splits import some_of_each_class, subsample
 from hf_iod.data.tiling import CLEAR_OBJECT_PIXELS, image_size_for
 from hf_iod.detectors.pinning import Pin
 from hf_iod.methods.append_only.configuration import (
@@ -22,7 +22,6 @@ from hf_iod.methods.append_only.training.expert import ExpertTraining, Schedule,
 from hf_iod.methods.append_only.training.summaries import (
     describe_objects,
     fit_statistics,
-    some_of_each_class,
 )
 from hf_iod.methods.append_only.training.views import WINDOW_SIDE, Views
 from hf_iod.starter import About, Starter

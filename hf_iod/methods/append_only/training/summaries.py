@@ -1,8 +1,6 @@
 """What is stored of a task's classes beside its head: their statistics and means."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -10,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from hf_iod.data.records import Sample
+from hf_iod.data.splits import some_of_each_class
 from hf_iod.methods.append_only.heads.learned import LearnedHead
 from hf_iod.methods.append_only.heads.rivals import handicaps_for
 from hf_iod.methods.append_only.statistics import DIRECTIONS, ClassStatistics
@@ -29,27 +28,6 @@ class Described(NamedTuple):
     descriptors: dict[str, Tensor]
     labels: Tensor
     images: Tensor
-
-
-def some_of_each_class(
-    samples: Sequence[Sample],
-    classes: Sequence[str],
-    images_per_class: int,
-    objects_per_image: int = _OBJECTS_PER_IMAGE,
-) -> list[Sample]:
-    """Images from all over `samples`, each cut down to its largest objects of each class."""
-    counts, chosen = Counter[str](), []
-    order = torch.randperm(len(samples), generator=torch.Generator().manual_seed(0))
-    for sample in (samples[index].only(classes) for index in order):
-        taken, boxes = Counter[str](), []
-        for box in sorted(sample.boxes, key=lambda box: -box.w * box.h):
-            if not box.crowd and counts[box.name] < images_per_class:
-                taken[box.name] += 1
-                boxes += [box] * (taken[box.name] <= objects_per_image)
-        if boxes:
-            counts.update(taken.keys())
-            chosen.append(replace(sample, boxes=tuple(boxes)))
-    return chosen
 
 
 def describe_objects(

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from hf_iod.boxes import box_area
 from hf_iod.data.records import Sample
-from hf_iod.images import decoded
+from hf_iod.media.images import decoded
 from hf_iod.methods.append_only.training.expert_losses import Objects
 from hf_iod.training.batches import Sampler
 
@@ -81,6 +81,7 @@ class Views:
             torch.from_numpy(inside[is_target]).float(),
             torch.from_numpy(labels[is_target]),
             torch.from_numpy(inside[is_crowd & (shown > 0)]).float(),
+            torch.tensor([box.certainty for box in sample.boxes])[is_target],
         )
         return torch.from_numpy(np.array(canvas)).permute(2, 0, 1), objects
 
@@ -108,7 +109,12 @@ class Views:
         parts = [
             m[y0 // s : y1 // s, x0 // s : x1 // s] for m, s in zip(maps, strides, strict=True)
         ]
-        return parts, Objects(boxes[shown], objects.labels[shown], ignored[box_area(ignored) > 0])
+        return parts, Objects(
+            boxes[shown],
+            objects.labels[shown],
+            ignored[box_area(ignored) > 0],
+            objects.certainty[shown],
+        )
 
     def _anchor(
         self, sample: Sample, boxes: np.ndarray, size: np.ndarray, random: np.random.Generator

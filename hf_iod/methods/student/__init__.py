@@ -1,0 +1,1 @@
+"""The student: one small network that `distill` trains to do what a whole model does."""
