@@ -81,10 +81,11 @@ class Arbiter:
 def _taken(
     boxes: Tensor, scores: Tensor, evidence: Tensor, owner: Tensor, is_rival: Tensor
 ) -> Tensor:
-    """[N]: which of one picture's boxes another head takes."""
+    """[N]: which of one picture's boxes another head takes. A box that loses itself takes none."""
     towards, shown = evidence[:, owner], scores.clamp(max=DEFAULT_THRESHOLD)
     yields = (towards >= 0) & (towards > towards.T) & (shown >= shown[:, None])
-    return (yields & is_rival & (box_iou(boxes, boxes) > CONTESTED_IOU)).any(1)
+    loses_to = yields & is_rival & (box_iou(boxes, boxes) > CONTESTED_IOU)
+    return (loses_to & ~loses_to.any(1)).any(1)
 
 
 def _are_rivals(first: Head, second: Head) -> bool:
