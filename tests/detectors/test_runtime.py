@@ -68,7 +68,7 @@ def test_predict_through_it_agrees_with_the_pipeline_in_pytorch(experts, shapes)
     piped = pipeline("object-detection", model=str(experts))(paths, threshold=0.15)
     assert not runtime._COMPILED
     predicted = hf_iod.predict(experts, paths, threshold=0.15, precision="float32")
-    assert len(runtime._COMPILED) == 2
+    assert len(runtime._COMPILED) == 4  # the backbone, DINOv2 and two experts
     for ours, theirs in zip(predicted, piped, strict=True):
         assert theirs
         for one, other in zip(ours["detections"], theirs, strict=True):
@@ -83,7 +83,7 @@ def fail(*_, **__):
     raise ImportError("not here")
 
 
-@pytest.mark.parametrize("broken", ["runtime._has_bf16", "conversion._graph_of"])
+@pytest.mark.parametrize("broken", ["runtime.has_bf16", "conversion._graph_of"])
 def test_without_it_pytorch_does_the_work_and_says_so_once(
     broken, shapes, base, tmp_path, monkeypatch, capsys
 ):

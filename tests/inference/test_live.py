@@ -60,6 +60,9 @@ def test_a_camera_that_is_not_there_is_an_error(detector):
 
 @pytest.mark.slow
 def test_ctrl_c_leaves_valid_files(trained, paths, tmp_path):
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # a background job's children ignore it
     with server(lambda h: send_mjpeg(h, [Image.open(paths[0])] * 2000, 0.02)) as url:
         options = "--jsonl", "--track", "--out", tmp_path, "--csv", tmp_path / "counts.csv"
         command = COMMAND, "predict", trained(), f"{url}/cam.mjpg", *options

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 def runs(base_of):
     common = {"tasks": "2-2", "image_size": SIZE, "batch_size": 3, "base": str(base_of("detr"))}
     runs = {m: common | QUICK[m] | {"method": m, "max_steps": 4} for m in METHODS}
-    runs["append-only"] |= {"adapt": "always"}
+    runs["append-only"] |= {"adapt": "always", "precision": "float32"}  # Muon magnifies rounding
     runs["linear"] = runs["append-only"] | {"adapt": "never"}
     runs["two-stage"] = runs["dual-path"] | {"base": str(base_of("two-stage"))}
     return runs
