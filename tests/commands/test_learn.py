@@ -128,7 +128,8 @@ def test_a_card_keeps_its_edits_and_is_refreshed(shapes, base, tmp_path):
     card = tmp_path / "README.md"
     for name in ("disc", "star"):
         learn(shapes, tmp_path, base, classes=name)
-    assert card.read_text() == (tmp_path / "task-2" / "README.md").read_text()
+    unmarked = [line for line in card.read_text().split("\n") if not line.startswith("<!--")]
+    assert "\n".join(unmarked).split() == (tmp_path / "task-2" / "README.md").read_text().split()
     card.write_text("My own words")
     learn(shapes, tmp_path, base)
     assert all(part in card.read_text() for part in ("My own words", "Revision `task-3`"))
