@@ -75,7 +75,7 @@ def _change(before: Array | None, after: Array) -> dict[str, Any]:
 def verdict_of(measure: Mapping[str, Any]) -> str:
     if measure["interval"] is None:
         return "new"
-    low, high = measure["interval"]
+    low, high = np.round(measure["interval"], 1)  # as it is shown
     return (
         "better" if low > 0 else "worse" if high < 0 else "within noise" if low < high else "same"
     )

@@ -58,6 +58,10 @@ def test_a_chosen_threshold_has_the_most_recall_at_that_precision(rows, target):
         assert (shown.mean() >= target, shown.sum()) == (True, max(meeting))
 
 
+def test_a_change_too_small_to_show_is_none():
+    assert verdict_of({"interval": [0.001, 0.02]}) == "same"
+
+
 @pytest.mark.parametrize(("lost", "verdict"), [(0, "same"), (1, "within noise"), (12, "worse")])
 def test_an_interval_tells_a_change_from_noise(lost, verdict):
     scores = np.linspace(0.9, 0.6, 40)
