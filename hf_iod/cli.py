@@ -175,7 +175,7 @@ class _Parser(argparse.ArgumentParser):
 
 def run_as_process() -> int:
     """`main`, with the settings that only the owner of a process may make."""
-    tune_allocator()
+    tune_allocator(one_heap=sys.argv[1:2] == ["serve"])
     # Full collections over the libraries' objects cost a second on import, and another on exit.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(_skip_last_collection)
