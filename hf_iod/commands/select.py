@@ -81,18 +81,20 @@ def _write(
     classes: list[str],
     settings: SelectOptions,
 ) -> None:
-    with ExitStack() as stack:
-        writer = settings.out and DatasetWriter(out.path, classes, stack, settings.labels)
-        for pooled, found in chosen if writer else ():
-            path, size_wh = pooled.sample.image, pooled.sample.size_wh
-            stem = pooled.source.stem + ("" if pooled.frame is None else f"-{pooled.frame:06}")
-            item = Item(
-                Source(pooled.source.name, stem, path), path, size_wh=size_wh, detections=found
-            )
-            writer.add(item)  # type: ignore[union-attr]
+    if settings.out:
+        with ExitStack() as stack:
+            writer = DatasetWriter(out.path, classes, stack, settings.labels)
+            for pooled, found in chosen:
+                writer.add(_item_of(pooled, found))
     with out.writing(SHEET) as path:
         labels_sheet([_with_boxes(p.sample, found) for p, found in chosen[:_MAX_SHOWN]]).save(path)
     say(f"A contact sheet, with the model's boxes: {out.path / SHEET}")
+
+
+def _item_of(pooled: Pooled, found: Detections) -> Item:
+    path, size_wh = pooled.sample.image, pooled.sample.size_wh
+    stem = pooled.source.stem + ("" if pooled.frame is None else f"-{pooled.frame:06}")
+    return Item(Source(pooled.source.name, stem, path), path, size_wh=size_wh, detections=found)
 
 
 def _with_boxes(sample: Sample, found: Detections) -> Sample:

@@ -1,7 +1,6 @@
 """Recording what a task's pictures look like."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 
@@ -27,9 +26,8 @@ def scenes_of(
     if len(samples) < MIN_PICTURES or not task.classes or model.adapts_backbone:
         return []
     record = model.scene_record(task).model_copy(update={"id": f"task{number}_0"})
-    form = replace(store.input_format, longest_side=record.framing.image_size)
     descriptors = torch.cat(
-        replace(store, input_format=form).map(
+        store.at_size(record.framing.image_size).map(
             lambda _, features: model.describe_pictures(features, record).cpu(),
             subsample(samples, MAX_PICTURES),
             "describing the pictures",

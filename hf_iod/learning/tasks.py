@@ -23,7 +23,7 @@ from hf_iod.learning.evaluation import detect_all, scores_of, store_for
 from hf_iod.learning.framing import framings_for
 from hf_iod.learning.pools import read_pool
 from hf_iod.learning.scenes import scenes_of
-from hf_iod.learning.unseen import ImageDigests
+from hf_iod.learning.unseen import ImageDigests, unseen_of
 from hf_iod.methods import method_named
 from hf_iod.metrics.scores import Scores
 from hf_iod.modeling.adapter_sets import adapter_records
@@ -187,8 +187,7 @@ class TaskRunner:
     def _unlabelled_for(self, plan: TaskPlan) -> list[Sample]:
         """Without the pictures that the task has labels for, or is scored on."""
         taken = set(self.digests.of([*plan.train, *plan.evaluation.samples]))
-        pairs = zip(self.unlabelled, self.digests.of(self.unlabelled), strict=True)
-        return [sample for sample, digest in pairs if digest not in taken]
+        return unseen_of(self.unlabelled, taken, self.digests)
 
     def _checkpoint_key(self, plan: TaskPlan, training_data: str) -> str:
         """It changes with the model, the options, and any pixel or label of the training images."""

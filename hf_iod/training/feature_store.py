@@ -1,7 +1,7 @@
 """The features of a dataset's images, cached so that each frozen network runs once per image."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -42,6 +42,9 @@ class FeatureStore:
     def runtime(self) -> Runtime:
         asked = self.run.options.precision if self.run.device.type == "cpu" else None
         return Runtime(asked, self.input_format, for_training=True)
+
+    def at_size(self, image_size: int) -> "FeatureStore":
+        return replace(self, input_format=replace(self.input_format, longest_side=image_size))
 
     def pixels(self, sample: Sample) -> Tensor:
         return self.input_format.read(sample.image)[0]

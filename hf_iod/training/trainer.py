@@ -53,13 +53,13 @@ class Trainer:
     def framed(self, data: TaskData) -> tuple[TaskData, "Trainer"]:
         """The pictures as these classes will see them, and a trainer for their size."""
         framing = data.framings[data.classes[0]]
-        form = replace(self.store.input_format, longest_side=framing.image_size)
+        form = self.store.input_format
         if (side := framing.tile) and any(max(s.size_wh) > side for s in data.samples):
             tiles = tiled(data.samples, data.classes, side, form.as_displayed)
             self.note(f"Training on {len(tiles)} tiles of {side} px. See --tile.")
             unlabelled = all_tiles(data.unlabelled, side, form.as_displayed)
             data = replace(data, samples=tiles, unlabelled=unlabelled)
-        return data, replace(self, store=replace(self.store, input_format=form))
+        return data, replace(self, store=self.store.at_size(framing.image_size))
 
     def fit(self, objective: Objective, stage: Stage) -> None:
         stage = replace(stage, name=f"task {self.task_number} {stage.name}")

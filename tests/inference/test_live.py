@@ -22,16 +22,6 @@ from tests.support.media import send_mjpeg, server, write_clip
 from tests.support.tools import COMMAND
 
 
-@pytest.fixture(scope="module")
-def detector(trained):
-    return hf_iod.load(trained(), threshold=0.2)
-
-
-@pytest.fixture(scope="module")
-def paths(shapes):
-    return sorted((shapes / "test").glob("*.jpg"))
-
-
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(live, "FIRST_WAIT", 0.01)

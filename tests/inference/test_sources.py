@@ -21,16 +21,6 @@ from tests.support.tools import COMMAND, QUICK, run
 
 
 @pytest.fixture(scope="module")
-def detector(trained):
-    return hf_iod.load(trained(), threshold=0.2)
-
-
-@pytest.fixture(scope="module")
-def paths(shapes):
-    return sorted((shapes / "test").glob("*.jpg"))
-
-
-@pytest.fixture(scope="module")
 def url(shapes):
     handler = partial(SimpleHTTPRequestHandler, directory=shapes / "test")
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:

@@ -49,7 +49,7 @@ def calibration_of(
             verdicts = match(own.boxes_xyxy, list(sample.only({name}).boxes))
             rows.append(np.stack([own.scores, *verdicts], 1))
     scores, hits, misses = torch.from_numpy(np.concatenate(rows)).T
-    objects = sum(not (b.crowd or b.difficult) for s in samples for b in s.only(classes).boxes)
+    objects = sum(b.must_be_found for s in samples for b in s.only(classes).boxes)
     calibration, _ = platt_scaling(logits := scores.logit(1e-6), hits, hits + misses)
     return centred_on_best_f1(calibration, logits, hits, hits + misses, objects)
 

@@ -79,8 +79,7 @@ def parts_of(datasets: Sequence[tuple[Corpus, int]], store: FeatureStore) -> lis
     for corpus, most in datasets:
         own = subsample([s for split in corpus.splits.values() for s in split if s.boxes], most)
         size = image_size_for(own, corpus.classes, MAX_IMAGE_SIZE)
-        form = replace(store.input_format, longest_side=size)
-        parts.append((own, corpus.classes, replace(store, input_format=form)))
+        parts.append((own, corpus.classes, store.at_size(size)))
     return parts
 
 
